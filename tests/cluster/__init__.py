@@ -1,0 +1,1 @@
+"""Callward on a real Kubernetes node."""

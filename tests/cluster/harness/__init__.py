@@ -1,0 +1,1 @@
+"""What the cluster tests are built from."""

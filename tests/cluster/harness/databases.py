@@ -1,0 +1,14 @@
+"""Queries from the databases' own command-line clients."""
+
+from . import node
+from .pods import Pod
+
+PORTS = {"postgres": 5432, "mariadb": 3306}
+
+
+def ask_for_42(pod: Pod, database: str, host: str) -> node.Result:
+    clients = {
+        "postgres": ["psql", f"host={host} user=postgres connect_timeout=5", "-Atc"],
+        "mariadb": ["mariadb", f"--host={host}", "--connect-timeout=5", "-Nse"],
+    }
+    return pod.attempt(*clients[database], "select 6 * 7")
