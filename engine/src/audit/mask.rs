@@ -1,0 +1,133 @@
+//! Keeps secrets out of records: by the name of their field, and by their shape.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use jiter::{Jiter, JiterError, Peek};
+use regex::Regex;
+
+use crate::normalize::Json;
+
+pub const MASK: &str = "[masked]";
+
+/// No shape below is shorter.
+const SHORTEST_SECRET: usize = 10;
+
+/// Each shape's first group, if it has one, is what comes before the secret and stays.
+static SHAPES: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let shapes = [
+        r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?su:.)*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)",
+        r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
+        r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+        r"\b(?:gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|sk-|[sr]k_(?:live|test)_|whsec_|hf_|npm_|AIza|ya29\.)[\w-]{16,}",
+        r"(hooks\.slack\.com/|^/services/T[A-Z0-9]+/B[A-Z0-9]+/|/bot\d+:)[\w/-]{16,}",
+        r"(\b(?:[Bb]earer|Basic) )[\w.~+/-]{16,}=*",
+        r"(://[\w.%+-]*:)[!-.0-?A-~]+(@)",
+        r#"((?i:password|passwd|secret|token|api[_-]?key)["']?\s?[=:]\s?["']?)[!#-%(-+\--:<-~]{4,}"#,
+    ];
+    Regex::new(&format!("(?-u){}", shapes.join("|"))).ok()
+});
+
+pub fn text(text: &str) -> Cow<'_, str> {
+    if text.len() < SHORTEST_SECRET {
+        return text.into();
+    }
+    SHAPES
+        .as_ref()
+        .map_or(MASK.into(), |shapes| shapes.replace_all(text, "${1}${2}${3}${5}[masked]${4}"))
+}
+
+fn is_secret(name: &str) -> bool {
+    const ANYWHERE: [&str; 9] = [
+        "password",
+        "passwd",
+        "passphrase",
+        "secret",
+        "credential",
+        "apikey",
+        "privatekey",
+        "accesskey",
+        "authorization",
+    ];
+    const AT_END: [&str; 5] = ["token", "cookie", "signature", "cardnumber", "sessionid"];
+    const WHOLE: [&str; 9] = ["pwd", "pass", "pin", "otp", "auth", "sig", "cvc", "cvv", "ssn"];
+    let mut name = name.to_ascii_lowercase();
+    name.retain(|letter| letter.is_ascii_alphanumeric());
+    // The name of a secret is what an auditor needs to see.
+    let is_reference =
+        ["secretname", "secretid", "secretref", "secretarn"].iter().any(|end| name.ends_with(end));
+    ANYWHERE.iter().any(|word| name.contains(word)) && !is_reference
+        || AT_END.iter().any(|word| name.ends_with(word))
+        || WHOLE.contains(&name.as_str())
+}
+
+pub fn write_json(json: &Json, out: &mut Vec<u8>) -> serde_json::Result<()> {
+    let mut reader = Jiter::new(json.text().as_bytes());
+    (reader.peek().map_err(Failure::from))
+        .and_then(|first| write_value(&mut reader, first, out))
+        .map_err(|Failure| serde::ser::Error::custom("the arguments could not be masked"))
+}
+
+struct Failure;
+
+impl From<JiterError> for Failure {
+    fn from(_: JiterError) -> Self {
+        Self
+    }
+}
+
+fn write_string(string: &str, out: &mut Vec<u8>) -> Result<(), Failure> {
+    serde_json::to_writer(out, string).map_err(|_| Failure)
+}
+
+fn write_value(reader: &mut Jiter, peek: Peek, out: &mut Vec<u8>) -> Result<(), Failure> {
+    match peek {
+        Peek::String => write_string(&text(reader.known_str()?), out)?,
+        Peek::Object => write_object(reader, out)?,
+        Peek::Array => {
+            out.push(b'[');
+            let mut next = reader.known_array()?;
+            while let Some(item) = next {
+                write_value(reader, item, out)?;
+                next = reader.array_step()?;
+                out.extend(next.map(|_| b','));
+            }
+            out.push(b']');
+        }
+        _ => {
+            let start = reader.current_index();
+            reader.known_skip(peek)?;
+            out.extend_from_slice(reader.slice_to_current(start));
+        }
+    }
+    Ok(())
+}
+
+fn write_object(reader: &mut Jiter, out: &mut Vec<u8>) -> Result<(), Failure> {
+    out.push(b'{');
+    // In {"name": "DB_PASSWORD", "value": …} the name decides. Keys are sorted, so it comes first.
+    let mut names_secret = false;
+    let mut next = reader.known_object()?;
+    while let Some(key) = next {
+        let is_name = key.eq_ignore_ascii_case("name") || key.eq_ignore_ascii_case("key");
+        let masked = is_secret(key) || names_secret && key.eq_ignore_ascii_case("value");
+        write_string(&text(key), out)?;
+        out.push(b':');
+        match reader.peek()? {
+            peek if masked => {
+                reader.known_skip(peek)?;
+                write_string(MASK, out)?;
+            }
+            Peek::String if is_name => {
+                let name = reader.known_str()?;
+                names_secret |= is_secret(name);
+                write_string(&text(name), out)?;
+            }
+            peek => write_value(reader, peek, out)?,
+        }
+        next = reader.next_key()?;
+        out.extend(next.map(|_| b','));
+    }
+    out.push(b'}');
+    Ok(())
+}

@@ -1,0 +1,10 @@
+//! Stage 5: one JSON line for each decision and each outcome, chained by hashes.
+
+mod chain;
+mod digest;
+pub mod mask;
+mod record;
+
+pub use self::chain::Chain;
+pub use self::digest::Digest;
+pub use self::record::{Attempt, Outcome};

@@ -1,0 +1,159 @@
+//! The one policy compiler. The webhook, the controller and the sidecar all call it.
+
+mod clause;
+mod passthrough;
+mod server;
+mod site;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+pub use self::clause::Clause;
+pub(crate) use self::clause::{Clauses, Subject};
+pub(crate) use self::passthrough::Passthrough;
+pub use self::server::{Server, Tool};
+pub(crate) use self::site::Site;
+use crate::labels::{AgentClass, Mode, Posture};
+use crate::limits::Limits;
+use crate::normalize::{Cluster, Origin};
+use crate::policy::{FieldError, Kind, Policy, Spec};
+
+#[derive(Debug)]
+pub struct Compiled {
+    pub kind: Kind,
+    /// Such as `ToolPolicy/support-agent`.
+    pub name: String,
+    pub version: String,
+    pub mode: Mode,
+    pub servers: Vec<Arc<Server>>,
+    pub(crate) posture: Option<Posture>,
+    /// The class, where the policy states one.
+    pub(crate) agent_class: Option<AgentClass>,
+    pub(crate) sites: HashMap<Origin, Site>,
+    pub(crate) passthrough: Option<Vec<Passthrough>>,
+    pub(crate) rules: Clauses,
+    pub(crate) exceptions: Clauses,
+}
+
+pub fn compile(
+    policy: &Policy,
+    cluster: &Cluster,
+    limits: &Limits,
+) -> Result<Compiled, FieldError> {
+    compile_spec(policy, cluster, limits).map_err(|error| error.within("spec"))
+}
+
+fn compile_spec(
+    policy: &Policy,
+    cluster: &Cluster,
+    limits: &Limits,
+) -> Result<Compiled, FieldError> {
+    let spec = &policy.spec;
+    check_scope(policy.kind, spec)?;
+    let tools = spec.tool_count();
+    if tools > limits.tools {
+        let cause = format!("{tools} tools are more than the limit of {}", limits.tools);
+        return Err(FieldError::new("servers", cause));
+    }
+    check_names("servers", spec.servers.iter().map(|server| &server.name))?;
+    check_names("rules", spec.rules.iter().map(|rule| &rule.name))?;
+
+    let grants = policy.kind == Kind::ToolPolicy;
+    let default_class = if grants { AgentClass::General } else { AgentClass::CiBot };
+    let class = spec.agent_class.unwrap_or(default_class);
+    let mut sites = HashMap::<Origin, Site>::new();
+    let servers = each("servers", &spec.servers, |_, written| {
+        let server = Arc::new(Server::compile(written, class, cluster)?);
+        sites.entry(server.origin.clone()).or_default().add(&server, written)?;
+        Ok(server)
+    })?;
+    let passthrough = spec.passthrough.as_ref().map(|entries| {
+        each("passthrough", entries, |_, entry| Passthrough::compile(entry, cluster))
+    });
+    let posture = spec.posture.or(grants.then_some(Posture::Balanced));
+    if posture.is_none() && !spec.exceptions.is_empty() {
+        return Err(FieldError::new("exceptions", "there is no posture to make an exception to"));
+    }
+    let rules = each("rules", &spec.rules, |_, rule| Clause::rule(rule, limits))?;
+    let exceptions = each("exceptions", &spec.exceptions, |index, exception| {
+        Clause::exception(index, exception, &servers, limits)
+    })?;
+    Ok(Compiled {
+        kind: policy.kind,
+        name: policy.to_string(),
+        version: policy.version(),
+        mode: spec.mode.unwrap_or(Mode::Enforce),
+        servers,
+        posture,
+        agent_class: spec.agent_class,
+        sites,
+        passthrough: passthrough.transpose()?,
+        rules: Clauses::new(rules),
+        exceptions: Clauses::new(exceptions),
+    })
+}
+
+impl Spec {
+    pub fn tool_count(&self) -> usize {
+        self.servers.iter().map(|server| server.tools.len()).sum()
+    }
+}
+
+fn check_scope(kind: Kind, spec: &Spec) -> Result<(), FieldError> {
+    let selectors =
+        [("podSelector", &spec.pod_selector), ("namespaceSelector", &spec.namespace_selector)];
+    for (field, selector) in selectors {
+        selector
+            .iter()
+            .try_for_each(|selector| selector.check().map_err(|error| error.within(field)))?;
+    }
+    let guardrail_fields = [
+        ("namespaceSelector", spec.namespace_selector.is_some()),
+        ("requireSidecar", spec.require_sidecar),
+    ];
+    match guardrail_fields.into_iter().find(|&(_, is_set)| is_set && kind == Kind::ToolPolicy) {
+        Some((field, _)) => Err(FieldError::new(field, "only a ClusterToolPolicy has this field")),
+        None => Ok(()),
+    }
+}
+
+/// Compiles a list's items, and places an error at the item that caused it.
+fn each<T, U>(
+    field: &str,
+    items: &[T],
+    mut compile: impl FnMut(usize, &T) -> Result<U, FieldError>,
+) -> Result<Vec<U>, FieldError> {
+    (items.iter().enumerate())
+        .map(|(index, item)| {
+            compile(index, item).map_err(|error| error.within(format!("{field}[{index}]")))
+        })
+        .collect()
+}
+
+/// Names become metric labels and are matched exactly, so each must be visible and given once.
+fn check_names<'a>(field: &str, names: impl Iterator<Item = &'a String>) -> Result<(), FieldError> {
+    let mut seen = HashSet::new();
+    for (index, name) in names.enumerate() {
+        let cause = if name.is_empty() || name.len() > 128 {
+            "must have from 1 to 128 characters".to_owned()
+        } else if name.trim() != name
+            || name.contains(|letter: char| letter.is_control() || letter == '*')
+        {
+            format!(
+                "{name:?} has a *, a control character or a space at one end; names match exactly"
+            )
+        } else if !seen.insert(name) {
+            format!("{name:?} is given twice")
+        } else {
+            continue;
+        };
+        return Err(FieldError::new(format!("{field}[{index}].name"), cause));
+    }
+    Ok(())
+}
+
+fn http_method(text: &str) -> Result<http::Method, String> {
+    let is_word = text.bytes().all(|byte| byte.is_ascii_alphabetic());
+    (text.to_ascii_uppercase().parse().ok().filter(|_| is_word))
+        .ok_or_else(|| format!("{text:?} is not an HTTP method, such as GET or POST"))
+}

@@ -1,0 +1,78 @@
+//! Turns the parts of a JSON value that a condition reads into CEL values.
+
+use std::collections::HashMap;
+
+use cel::common::types::{
+    CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt,
+};
+use cel::common::value::Val;
+
+use super::reads::Fields;
+use super::{ConditionError, failed};
+use crate::normalize::{Json, alike};
+
+type Converted = Result<Box<dyn Val>, ConditionError>;
+
+pub(super) struct Converter {
+    remaining: usize,
+}
+
+impl Converter {
+    pub fn new(cost: usize) -> Self {
+        Self { remaining: cost }
+    }
+
+    pub fn remaining(&self) -> usize {
+        self.remaining
+    }
+
+    /// Converts the fields that are read. A key that is another spelling of one of `names` is an
+    /// error, since the server may read it where the condition does not.
+    pub fn project(&mut self, document: &Json, fields: &Fields, names: &[String]) -> Converted {
+        if fields.whole || !document.is_object() {
+            return self.value(document, names);
+        }
+        self.object(document, Some(&fields.named), names)
+    }
+
+    fn object(&mut self, object: &Json, only: Option<&[String]>, names: &[String]) -> Converted {
+        let watched = only.filter(|_| !names.is_empty()).unwrap_or(names);
+        let mut map = HashMap::new();
+        for (key, value) in object.members() {
+            let is_named = |names: &[String]| names.iter().any(|name| *name == key);
+            if let Some(name) =
+                watched.iter().find(|name| alike(name, &key)).filter(|_| !is_named(watched))
+            {
+                return Err(failed(format!("the field {name} is spelled another way")));
+            }
+            if only.is_none_or(is_named) {
+                map.insert(CelMapKey::String(key.into_owned().into()), self.value(&value, names)?);
+            }
+        }
+        Ok(Box::new(CelMap::from(map)))
+    }
+
+    fn value(&mut self, json: &Json, names: &[String]) -> Converted {
+        self.remaining =
+            self.remaining.checked_sub(1).ok_or_else(|| failed("it costs more than the limit"))?;
+        if json.is_object() {
+            return self.object(json, None, names);
+        }
+        if json.is_array() {
+            let items = json.items().map(|item| self.value(&item, names));
+            return Ok(Box::new(CelList::from(items.collect::<Result<Vec<_>, _>>()?)));
+        }
+        if let Some(text) = json.as_str() {
+            return Ok(Box::new(CelString::from(text.into_owned())));
+        }
+        Ok(match json.text() {
+            "null" => Box::new(CelNull),
+            word @ ("true" | "false") => Box::new(CelBool::from(word == "true")),
+            number => match (number.parse::<i64>(), number.parse::<u64>()) {
+                (Ok(signed), _) => Box::new(CelInt::from(signed)),
+                (_, Ok(unsigned)) => Box::new(CelUInt::from(unsigned)),
+                _ => Box::new(CelDouble::from(number.parse::<f64>().map_err(failed)?)),
+            },
+        })
+    }
+}

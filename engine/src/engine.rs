@@ -1,0 +1,343 @@
+//! One pod's compiled policies, and the path of a request through them.
+
+use std::net::SocketAddr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use http::request::Parts;
+use jiff::Timestamp;
+use serde_json::json;
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+use crate::audit::{Attempt, Digest};
+use crate::bundle::Bundle;
+use crate::compile::{Server, compile};
+use crate::decide::{Cause, Hearing, Verdict};
+use crate::fault::{Fault, Reason};
+use crate::labels::{AgentClass, Decision, Environment, Mode};
+use crate::limits::Limits;
+use crate::normalize::mcp::Messages;
+use crate::normalize::{
+    Arguments, Body, Call, Json, Normalized, Origin, Place, Request, Standing, normalize,
+};
+use crate::policy::{FieldError, FileError};
+use crate::set::PolicySet;
+
+#[derive(Debug)]
+pub struct Engine {
+    pub(crate) enforced: PolicySet,
+    pub(crate) shadow: Option<PolicySet>,
+    /// Set while a policy that may apply does not compile.
+    pub(crate) broken: Option<Fault>,
+    pub(crate) backends: Vec<SocketAddr>,
+    /// The agent, as records show it.
+    pub(crate) identity: Box<RawValue>,
+    /// The agent, as conditions see it.
+    agent: Json,
+    version: String,
+    limits: Limits,
+}
+
+/// The decision needs the body that was left unread. Read it and ask again.
+#[derive(Debug, PartialEq, Eq)]
+pub struct NeedsBody;
+
+/// What becomes of one request.
+#[derive(Debug)]
+pub struct Judgement {
+    pub time: Timestamp,
+    pub attempt: Attempt,
+    /// One for each record to write: those that are enforced, then those in shadow mode.
+    pub decided: Vec<Decided>,
+    /// The MCP messages in the request. If it does not pass, `decided` starts with one for each.
+    pub messages: Option<Messages>,
+    /// The declared server that the request is for.
+    pub server: Option<Arc<Server>>,
+    /// Whether the request is for an MCP endpoint.
+    pub is_mcp: bool,
+}
+
+#[derive(Debug)]
+pub struct Decided {
+    pub id: Uuid,
+    pub mode: Mode,
+    pub call: Call,
+    pub digest: Option<Digest>,
+    pub verdict: Verdict,
+}
+
+impl Judgement {
+    fn new(attempt: Attempt, time: Timestamp) -> Self {
+        Self { time, attempt, decided: Vec::new(), messages: None, server: None, is_mcp: false }
+    }
+
+    pub fn enforced(&self) -> impl Iterator<Item = &Decided> {
+        self.decided.iter().filter(|decided| decided.mode == Mode::Enforce)
+    }
+
+    /// Nothing is forwarded unless all of it may pass.
+    pub fn passes(&self) -> bool {
+        self.enforced().all(|decided| decided.verdict.decision.passes())
+    }
+
+    /// Denies whatever would have passed.
+    pub fn overrule(&mut self, fault: &Fault) {
+        self.decided.retain(|decided| decided.mode == Mode::Enforce);
+        let calls = self.messages.as_ref().map_or(1, |messages| messages.all.len());
+        if self.decided.len() != calls {
+            self.decided =
+                (0..calls).map(|_| Decided::refusal(Mode::Enforce, fault, self.time)).collect();
+        }
+        for decided in self.decided.iter_mut().filter(|decided| decided.verdict.decision.passes()) {
+            decided.verdict = Verdict::fault(fault.clone());
+        }
+    }
+}
+
+impl Decided {
+    fn new(
+        mode: Mode,
+        call: Call,
+        digest: Option<Digest>,
+        verdict: Verdict,
+        now: Timestamp,
+    ) -> Self {
+        let (seconds, nanoseconds) =
+            (now.as_second().unsigned_abs(), now.subsec_nanosecond().unsigned_abs());
+        let id = Uuid::new_v7(uuid::Timestamp::from_unix(uuid::NoContext, seconds, nanoseconds));
+        Self { id, mode, call, digest, verdict }
+    }
+
+    fn refusal(mode: Mode, fault: &Fault, now: Timestamp) -> Self {
+        Self::new(mode, Call::refused(fault.clone()), None, Verdict::fault(fault.clone()), now)
+    }
+}
+
+impl Engine {
+    pub fn new(bundle: &Bundle, limits: Limits) -> Result<Self, FileError> {
+        let cluster = bundle.cluster();
+        let mut sorted: Vec<_> = bundle.policies.iter().collect();
+        sorted.sort_by_cached_key(|policy| (policy.kind, policy.name.clone(), policy.version()));
+        let mut tools = 0;
+        let policies = sorted.into_iter().map(|policy| {
+            let failure = |error| FileError::Policy { policy: policy.to_string(), error };
+            let compiled = compile(policy, &cluster, &limits).map_err(failure)?;
+            tools += policy.spec.tool_count();
+            if tools > limits.tools {
+                let cause = format!(
+                    "the pod's policies have more than the limit of {} tools",
+                    limits.tools
+                );
+                return Err(failure(FieldError::new("spec.servers", cause)));
+            }
+            Ok(Arc::new(compiled))
+        });
+        let policies = policies.collect::<Result<Vec<_>, _>>()?;
+        let versions: Vec<_> = policies.iter().map(|policy| policy.version.as_str()).collect();
+        let version = match versions.as_slice() {
+            [only] => (*only).to_owned(),
+            all => Digest::of_json(&all).short(),
+        };
+        let class = policies
+            .iter()
+            .filter(|policy| policy.mode == Mode::Enforce)
+            .filter_map(|policy| policy.agent_class)
+            .max();
+        let agent = &bundle.agent;
+        let mut variable = json!(agent);
+        variable
+            .as_object_mut()
+            .map(|agent| agent.insert("class".into(), json!(class.unwrap_or(AgentClass::General))));
+        let identity = json!({
+            "namespace": agent.namespace,
+            "pod": agent.pod,
+            "service_account": agent.service_account,
+            "workload": agent.workload,
+        });
+        let detail = "This agent's policy has an error, so no tool is available until it is fixed.";
+        Ok(Self {
+            enforced: PolicySet::enforced(&policies, bundle.environment, &cluster),
+            shadow: PolicySet::shadow(&policies, bundle.environment, &cluster),
+            broken: (!bundle.broken.is_empty()).then(|| Fault::new(Reason::InvalidPolicy, detail)),
+            backends: bundle.backends.clone(),
+            identity: serde_json::value::to_raw_value(&identity).unwrap_or_default(),
+            agent: Json::from_canonical(variable.to_string()),
+            version,
+            limits,
+        })
+    }
+
+    /// The one policy's version, or a digest of all their versions.
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    pub fn environment(&self) -> Environment {
+        self.enforced.baseline.environment
+    }
+
+    /// A server's own environment can be riskier than the pod's.
+    pub fn environment_of(&self, decided: &Decided) -> Environment {
+        decided.verdict.factors.map_or(self.environment(), |factors| factors.environment)
+    }
+
+    /// Every environment that a decision can be made in.
+    pub fn environments(&self) -> impl Iterator<Item = Environment> {
+        let servers = self
+            .shadow
+            .as_ref()
+            .unwrap_or(&self.enforced)
+            .policies()
+            .flat_map(|policy| &policy.servers);
+        servers
+            .map(|server| server.factors.environment.max(self.environment()))
+            .chain([self.environment()])
+    }
+
+    pub fn judge(&self, request: &Request, now: Timestamp) -> Result<Judgement, NeedsBody> {
+        let attempt = || Attempt::request(Some(request.origin.destination.clone()), request.head);
+        if let Some(fault) = &self.broken {
+            return Ok(self.refuse(attempt(), fault, now));
+        }
+        let judge = || {
+            let mut judgement = Judgement::new(attempt(), now);
+            self.judge_with(&self.enforced, request, &mut judgement)?;
+            self.shadow
+                .iter()
+                .try_for_each(|shadow| self.judge_with(shadow, request, &mut judgement))?;
+            Ok(judgement)
+        };
+        catch_unwind(AssertUnwindSafe(judge))
+            .unwrap_or_else(|_| Ok(self.refuse(attempt(), &Fault::internal(), now)))
+    }
+
+    /// Denies something that never became a call.
+    pub fn refuse(&self, attempt: Attempt, fault: &Fault, now: Timestamp) -> Judgement {
+        self.fault(Mode::Enforce, attempt, fault, now)
+    }
+
+    /// Notes that something is let through only because all policies are in shadow mode.
+    pub fn would_refuse(&self, attempt: Attempt, fault: &Fault, now: Timestamp) -> Judgement {
+        self.fault(Mode::Shadow, attempt, fault, now)
+    }
+
+    fn fault(&self, mode: Mode, attempt: Attempt, fault: &Fault, time: Timestamp) -> Judgement {
+        Judgement {
+            decided: vec![Decided::refusal(mode, fault, time)],
+            ..Judgement::new(attempt, time)
+        }
+    }
+
+    fn judge_with(
+        &self,
+        set: &PolicySet,
+        request: &Request,
+        judgement: &mut Judgement,
+    ) -> Result<(), NeedsBody> {
+        let now = judgement.time;
+        if set.judges().next().is_none() && set.open {
+            return Ok(());
+        }
+        let Normalized { place, messages, calls } = normalize(set, request, &self.limits)?;
+        let verdicts = calls.iter().map(|call| match (&call.standing, &place) {
+            (Standing::Refused(fault), _) => Ok(Some(Verdict::fault(fault.clone()))),
+            (Standing::Tool, Some(place)) => {
+                self.hearing(set, place, request.head, call, now).decide()
+            }
+            (Standing::Tool, None) => Ok(Some(Verdict::fault(Fault::internal()))),
+            (Standing::Protocol, _) => Ok(None),
+        });
+        let verdicts = verdicts.collect::<Result<Vec<_>, _>>()?;
+        let passes = verdicts.iter().flatten().all(|verdict| verdict.decision.passes());
+        for (call, verdict) in calls.into_iter().zip(verdicts) {
+            let verdict = match verdict {
+                Some(verdict) if !verdict.decision.passes() => verdict,
+                other if !passes => refused_with_batch(other),
+                // The shadow record says all there is to say about a call that guardrails allow.
+                Some(verdict) if !set.open || verdict.decision != Decision::Allow => verdict,
+                _ => continue,
+            };
+            let digest = place.as_ref().and_then(|place| digest(place, request, &call));
+            judgement.decided.push(Decided::new(set.mode, call, digest, verdict, now));
+        }
+        if judgement.server.is_none() {
+            let declared = || {
+                set.policies().find_map(|policy| {
+                    policy.site(&request.origin.canonical(&set.cluster))?.servers.first()
+                })
+            };
+            judgement.server = place.as_ref().and_then(Place::server).or_else(declared).cloned();
+            judgement.is_mcp = place.as_ref().is_some_and(Place::is_mcp);
+        }
+        if set.mode == Mode::Enforce {
+            judgement.messages = messages;
+        }
+        Ok(())
+    }
+
+    fn hearing<'a>(
+        &'a self,
+        set: &'a PolicySet,
+        place: &'a Place,
+        head: &'a Parts,
+        call: &'a Call,
+        now: Timestamp,
+    ) -> Hearing<'a> {
+        Hearing { set, place, head, call, agent: &self.agent, now, at_best: false }
+    }
+
+    /// Whether some call of an MCP server's tool could get past the policies, if need be with approval.
+    pub fn offers(&self, server: &Server, tool: &str, now: Timestamp) -> bool {
+        let call = http::Request::post(format!("{}/", server.path.replace(' ', "%20"))).body(());
+        let Ok((head, ())) = call.map(http::Request::into_parts) else { return false };
+        let origin: &Origin = &server.origin;
+        let request =
+            Request { head: &head, origin, announced_by: Some(server), body: Body::Unread };
+        let Ok(place) = Place::find(&self.enforced, &request) else { return false };
+        let call = place.describe_tool(tool);
+        let hearing =
+            Hearing { at_best: true, ..self.hearing(&self.enforced, &place, &head, &call, now) };
+        let is_denied = |verdict: Option<Verdict>| {
+            verdict.is_some_and(|verdict| verdict.decision == Decision::Deny)
+        };
+        self.broken.is_none()
+            && matches!(call.standing, Standing::Tool)
+            && !hearing.decide().is_ok_and(is_denied)
+    }
+
+    /// Whether all ToolPolicies are in shadow mode, so that undeclared calls go through.
+    pub fn is_open(&self) -> bool {
+        self.enforced.open
+    }
+
+    /// Whether any policy is enforced, and so whether tool lists are filtered.
+    pub fn enforces(&self) -> bool {
+        !self.enforced.open || self.enforced.judges().next().is_some()
+    }
+}
+
+fn refused_with_batch(own: Option<Verdict>) -> Verdict {
+    let detail = "Another call in the same batch was refused, so send this one on its own.";
+    let fault = Fault::new(Reason::BatchRefused, detail);
+    match own {
+        Some(own) => Verdict { decision: Decision::Deny, cause: Cause::Fault(fault), ..own },
+        None => Verdict::fault(fault),
+    }
+}
+
+/// Equal for two calls that ask for the same thing, whatever their JSON-RPC ids, key order or spacing.
+fn digest(place: &Place, request: &Request, call: &Call) -> Option<Digest> {
+    let (kind, arguments) = match (&call.arguments, request.body) {
+        (Arguments::Json(json), _) => ("json", json.text().as_bytes()),
+        (_, Body::Whole(body)) if !place.is_mcp() => ("bytes", body),
+        _ => return None,
+    };
+    let server = call.server().map_or("", |server| &server.name);
+    let tool = call.tool().or(call.requested.as_deref()).unwrap_or_default();
+    // On HTTP+SSE the address holds a session id, which is no part of what is asked.
+    let uri = Some(&request.head.uri).filter(|_| request.announced_by.is_none());
+    let (path, query) = uri.map_or(("", ""), |uri| (uri.path(), uri.query().unwrap_or_default()));
+    let parts = [server, tool, request.head.method.as_str(), path, query, kind].map(str::as_bytes);
+    Some(Digest::of_parts(parts.into_iter().chain([arguments])))
+}

@@ -1,0 +1,23 @@
+//! Callward's policy compiler and decision pipeline. It does no I/O, and time is passed in.
+//!
+//! [`Engine::judge`] takes one request through five stages, each a module:
+//! [`normalize`], [`score`], [`decide`], [`explain`] and [`audit`].
+
+pub mod audit;
+pub mod bundle;
+pub mod compile;
+mod condition;
+pub mod decide;
+mod engine;
+pub mod explain;
+pub mod fault;
+pub mod labels;
+pub mod limits;
+pub mod normalize;
+pub mod policy;
+pub mod posture;
+pub mod reach;
+pub mod score;
+mod set;
+
+pub use engine::{Decided, Engine, Judgement, NeedsBody};

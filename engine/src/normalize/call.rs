@@ -1,0 +1,103 @@
+//! The one shape that REST and MCP calls share.
+
+use std::sync::Arc;
+
+use super::Json;
+use crate::compile::{Compiled, Server, Tool};
+use crate::fault::Fault;
+use crate::score::Factors;
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub standing: Standing,
+    pub arguments: Arguments,
+    /// The MCP tool name, where no policy lists it.
+    pub requested: Option<String>,
+    /// The listed tool that `requested` looks like.
+    pub resembles: Option<String>,
+    /// Those of ToolPolicies come first.
+    pub(crate) descriptions: Vec<Description>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Standing {
+    /// A tool call, to be decided.
+    Tool,
+    /// Part of MCP's own traffic. It passes, unrecorded.
+    Protocol,
+    Refused(Fault),
+}
+
+#[derive(Clone, Debug)]
+pub enum Arguments {
+    None,
+    Json(Json),
+    Form(Json),
+    /// JSON that a form parser would find other fields in.
+    Ambiguous(Json),
+    /// Bytes with no fields, and why they have none.
+    Opaque(Fault),
+    /// A body that streams.
+    Unread,
+}
+
+/// What one policy says a call is.
+#[derive(Clone, Debug)]
+pub(crate) struct Description {
+    pub policy: Arc<Compiled>,
+    pub server: Arc<Server>,
+    /// Absent where a guardrail knows the server but not the tool.
+    pub tool: Option<Arc<Tool>>,
+}
+
+impl Description {
+    pub fn factors(&self) -> Factors {
+        self.tool.as_ref().map_or(self.server.factors, |tool| tool.factors)
+    }
+
+    pub fn tool_name(&self) -> Option<&str> {
+        self.tool.as_ref().map(|tool| tool.name.as_str())
+    }
+}
+
+impl Arguments {
+    pub fn json(&self) -> Option<&Json> {
+        match self {
+            Self::Json(json) | Self::Form(json) | Self::Ambiguous(json) => Some(json),
+            Self::None | Self::Opaque(_) | Self::Unread => None,
+        }
+    }
+}
+
+impl Call {
+    pub(crate) fn new(standing: Standing, descriptions: Vec<Description>) -> Self {
+        Self {
+            standing,
+            arguments: Arguments::None,
+            requested: None,
+            resembles: None,
+            descriptions,
+        }
+    }
+
+    pub(crate) fn refused(fault: Fault) -> Self {
+        Self::new(Standing::Refused(fault), Vec::new())
+    }
+
+    /// The server under the name that the pod's own policy gives it.
+    pub fn server(&self) -> Option<&Arc<Server>> {
+        self.descriptions.first().map(|description| &description.server)
+    }
+
+    pub fn tool(&self) -> Option<&str> {
+        self.descriptions.iter().find_map(Description::tool_name)
+    }
+
+    /// Every policy that lists the tool has to opt in. Where nothing is blocked, only guardrails count.
+    pub(super) fn may_upgrade(&self, open: bool) -> bool {
+        let counted =
+            self.descriptions.iter().filter(|description| !open || !description.policy.grants());
+        let mut tools = counted.filter_map(|description| description.tool.as_ref()).peekable();
+        (open || tools.peek().is_some()) && tools.all(|tool| tool.upgrade)
+    }
+}

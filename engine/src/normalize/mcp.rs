@@ -1,0 +1,150 @@
+//! The JSON-RPC messages in the body of a request to an MCP server.
+
+use super::Json;
+use super::name::alike;
+use crate::fault::{Fault, Reason};
+use crate::limits::Limits;
+
+/// The pseudo-tools that read a server's resources and prompts.
+pub const READS: [&str; 2] = ["resources/read", "prompts/get"];
+
+/// Lifecycle and listing requests, across all revisions.
+const PROTOCOL_METHODS: [&str; 16] = [
+    "initialize",
+    "server/discover",
+    "ping",
+    "logging/setLevel",
+    "completion/complete",
+    "prompts/list",
+    "resources/list",
+    "resources/templates/list",
+    "resources/subscribe",
+    "resources/unsubscribe",
+    "subscriptions/listen",
+    "tasks/get",
+    "tasks/list",
+    "tasks/result",
+    "tasks/update",
+    "tasks/cancel",
+];
+
+#[derive(Clone, Debug)]
+pub struct Message {
+    /// Present if the sender waits for an answer.
+    pub id: Option<Json>,
+    pub method: Option<Json>,
+    pub intent: Result<Intent, Fault>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Intent {
+    /// Lifecycle, listing, a notification or a response.
+    Protocol,
+    ListTools,
+    CallTool {
+        name: String,
+        arguments: Json,
+    },
+    Read {
+        method: &'static str,
+        name: String,
+        params: Json,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Messages {
+    pub is_batch: bool,
+    pub all: Vec<Message>,
+}
+
+impl Messages {
+    pub fn parse(body: &[u8], limits: &Limits) -> Result<Self, Fault> {
+        let json = Json::parse(body, limits.json_depth)?;
+        if !json.is_array() {
+            return Ok(Self { is_batch: false, all: vec![Message::read(&json)] });
+        }
+        let all: Vec<_> =
+            json.items().take(limits.batch + 1).map(|item| Message::read(&item)).collect();
+        match all.len() {
+            0 => Err(Fault::malformed("The batch is empty.")),
+            count if count > limits.batch => {
+                Err(Fault::too_large("The batch", limits.batch, "messages"))
+            }
+            _ => Ok(Self { is_batch: true, all }),
+        }
+    }
+}
+
+impl Message {
+    fn read(message: &Json) -> Self {
+        let ([id, method, params, result, error, _], spelling) =
+            fields(message, ["id", "method", "params", "result", "error", "jsonrpc"]);
+        let id = id.filter(|id| !id.is_null());
+        let intent = spelling.and_then(|()| match &method {
+            None if result.is_some() || error.is_some() => Ok(Intent::Protocol),
+            None => Err(Fault::malformed("The body is not a JSON-RPC message.")),
+            Some(method) => intent(&text(Some(method), "method")?, id.is_some(), params),
+        });
+        Self { id: id.filter(|_| method.is_some()), method, intent }
+    }
+
+    pub fn is_tool_call(&self) -> bool {
+        self.method.as_ref().is_some_and(|method| method.text() == r#""tools/call""#)
+    }
+}
+
+fn intent(method: &str, has_id: bool, params: Option<Json>) -> Result<Intent, Fault> {
+    if let Some(method) = READS.into_iter().find(|read| *read == method) {
+        let params = params.unwrap_or_else(Json::empty_object);
+        let key = if method == "resources/read" { "uri" } else { "name" };
+        let ([name], spelling) = fields(&params, [key]);
+        return spelling.and(text(name.as_ref(), key)).map(|name| Intent::Read {
+            method,
+            name,
+            params,
+        });
+    }
+    match method {
+        "tools/call" => {
+            let params = params.unwrap_or_else(Json::empty_object);
+            let ([name, arguments], spelling) = fields(&params, ["name", "arguments"]);
+            spelling?;
+            let arguments = arguments.filter(|arguments| !arguments.is_null());
+            let arguments = arguments.unwrap_or_else(Json::empty_object);
+            if !arguments.is_object() {
+                return Err(Fault::malformed("The arguments must be a JSON object."));
+            }
+            Ok(Intent::CallTool { name: text(name.as_ref(), "name")?, arguments })
+        }
+        "tools/list" => Ok(Intent::ListTools),
+        _ if PROTOCOL_METHODS.contains(&method) => Ok(Intent::Protocol),
+        _ if !has_id && method.starts_with("notifications/") => Ok(Intent::Protocol),
+        _ => Err(Fault::new(
+            Reason::UnknownMethod,
+            "This MCP method is not available, so use tools/call with one of your tools.",
+        )),
+    }
+}
+
+fn text(value: Option<&Json>, key: &str) -> Result<String, Fault> {
+    (value.and_then(Json::as_str).map(Into::into))
+        .ok_or_else(|| Fault::malformed(format!("The message's {key} must be a string.")))
+}
+
+/// Picks members by name. A second spelling of one of them is a fault: Go would read that instead.
+fn fields<const N: usize>(
+    object: &Json,
+    names: [&str; N],
+) -> ([Option<Json>; N], Result<(), Fault>) {
+    let mut found = [const { None }; N];
+    let mut spelling = Ok(());
+    for (key, value) in object.members() {
+        if let Some((slot, _)) = found.iter_mut().zip(names).find(|(_, name)| *name == key) {
+            *slot = Some(value);
+        } else if let Some(name) = names.iter().find(|name| alike(name, &key)) {
+            spelling = Err(Fault::malformed(format!("The key {name} must be spelled exactly so.")));
+        }
+    }
+    (found, spelling)
+}

@@ -1,0 +1,119 @@
+//! Which connections may be relayed without being judged. The sidecar brings the DNS answers.
+
+use std::net::SocketAddr;
+
+use crate::Engine;
+use crate::compile::{Passthrough, Server};
+use crate::normalize::{Destination, Host};
+use crate::set::PolicySet;
+
+/// Why a connection may be relayed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Opening {
+    /// A passthrough entry names this host, spelled as the policy spells it.
+    Name(Destination),
+    /// A passthrough entry covers the address. The text is its range and port.
+    Range(String),
+    /// All ToolPolicies are in shadow mode.
+    Shadow,
+}
+
+impl Engine {
+    fn servers(&self) -> impl Iterator<Item = &Server> {
+        self.enforced.policies().flat_map(|policy| &policy.servers).map(AsRef::as_ref)
+    }
+
+    pub fn has_server_on(&self, port: u16) -> bool {
+        self.servers().any(|server| server.origin.destination.port == port)
+    }
+
+    /// The servers on a port whose addresses must never be relayed to. Shadow policies block nothing.
+    pub fn guarded_servers(&self, port: u16) -> impl Iterator<Item = &Server> {
+        let servers = self.enforced.judges().flat_map(|policy| &policy.servers);
+        servers.map(AsRef::as_ref).filter(move |server| server.origin.destination.port == port)
+    }
+
+    pub fn declares(&self, destination: &Destination) -> bool {
+        let destination = destination.canonical(&self.enforced.cluster);
+        self.servers().any(|server| server.origin.destination == destination)
+    }
+
+    /// Whether this is a pod behind a declared Service.
+    pub fn is_backend(&self, address: SocketAddr) -> bool {
+        self.backends.contains(&address)
+    }
+
+    /// Whether anything on this port could be relayed. For most calls this is all there is to ask.
+    pub fn may_relay_on(&self, port: u16) -> bool {
+        self.broken.is_none()
+            && (self.enforced.open || self.granted().any(|entry| entry.port() == port))
+    }
+
+    /// How a passthrough entry spells this name, if one has it.
+    pub fn passthrough_name(&self, name: &Destination) -> Option<&Destination> {
+        let cluster = &self.enforced.cluster;
+        self.passthrough_names(name.port)
+            .find(|listed| listed.canonical(cluster) == name.canonical(cluster))
+    }
+
+    /// The names in passthrough entries for a port, guardrails' included.
+    pub fn passthrough_names(&self, port: u16) -> impl Iterator<Item = &Destination> {
+        let entries =
+            self.enforced.policies().flat_map(|policy| policy.passthrough.iter().flatten());
+        entries.filter_map(move |entry| match entry {
+            Passthrough::Name { declared, .. } if declared.port == port => Some(declared),
+            _ => None,
+        })
+    }
+
+    /// What opens the way to `address`, reached under `name` if the agent gave one. If a passthrough
+    /// entry has that name, the address must be one that the name resolves to.
+    pub fn opening(
+        &self,
+        name: Option<&Destination>,
+        address: Option<SocketAddr>,
+    ) -> Option<Opening> {
+        let set = &self.enforced;
+        let name = name.map(|name| name.canonical(&set.cluster));
+        let address = address.map(Destination::from);
+        let aliases = || name.iter().chain(&address);
+        let covers = |entry: &&Passthrough| aliases().any(|alias| entry.covers(alias));
+        let within_caps = set
+            .guardrails()
+            .filter_map(|policy| policy.passthrough.as_ref())
+            .all(|cap| cap.iter().any(|entry| covers(&entry)));
+        // A guardrail's rule about a host has to see the calls to it.
+        let ruled = set
+            .guardrails()
+            .flat_map(|policy| &policy.rules.all)
+            .any(|rule| aliases().any(|alias| rule.names_host(&alias.host, &set.cluster)));
+        if self.broken.is_some()
+            || !within_caps
+            || ruled
+            || aliases().any(|alias| self.declares(alias))
+        {
+            return None;
+        }
+        match self.granted().find(covers) {
+            Some(Passthrough::Name { declared, .. }) => Some(Opening::Name(declared.clone())),
+            Some(Passthrough::Range { network, port }) => {
+                Some(Opening::Range(format!("{network}:{port}")))
+            }
+            None => set.open.then_some(Opening::Shadow),
+        }
+    }
+
+    fn granted(&self) -> impl Iterator<Item = &Passthrough> {
+        let granting = self.enforced.policies().filter(|policy| policy.grants());
+        granting.flat_map(|policy| policy.passthrough.iter().flatten())
+    }
+}
+
+impl PolicySet {
+    /// Whether a rule denies everything sent to this host, MCP's own traffic included.
+    pub(crate) fn bans(&self, host: &Host) -> bool {
+        (self.judges().flat_map(|policy| &policy.rules.all)).any(|rule| {
+            rule.bans_hosts(self.baseline.environment) && rule.names_host(host, &self.cluster)
+        })
+    }
+}
