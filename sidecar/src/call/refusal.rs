@@ -1,0 +1,140 @@
+//! The one place where a verdict becomes a reply.
+
+use callward_engine::fault::Reason;
+use callward_engine::labels::Decision;
+use callward_engine::normalize::mcp::Message;
+use callward_engine::{Decided, Judgement};
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderName, HeaderValue, Response, StatusCode};
+use serde::Serialize;
+use serde_json::json;
+use uuid::Uuid;
+
+use super::ReplyBody;
+use crate::mcp::Session;
+
+const DECISION: HeaderName = HeaderName::from_static("callward-decision");
+const DECISION_ID: HeaderName = HeaderName::from_static("callward-decision-id");
+const META_KEY: &str = "callward.dev/decision";
+const PROBLEM: &str = "application/problem+json";
+const JSON: &str = "application/json";
+/// Outside the range that JSON-RPC and MCP reserve.
+const REFUSED: i32 = 40300;
+/// MCP's own code for a routing header that disagrees with the body.
+const HEADER_MISMATCH: i32 = -32020;
+
+#[derive(Serialize)]
+struct Fields<'a> {
+    decision: Decision,
+    reason: Reason,
+    detail: std::borrow::Cow<'a, str>,
+    id: Uuid,
+}
+
+impl<'a> From<&'a Decided> for Fields<'a> {
+    fn from(Decided { id, verdict, .. }: &'a Decided) -> Self {
+        Self {
+            decision: verdict.decision,
+            reason: verdict.reason(),
+            detail: verdict.detail(),
+            id: *id,
+        }
+    }
+}
+
+pub(super) fn reply(judgement: &Judgement, session: Option<&Session>) -> Response<ReplyBody> {
+    // In a batch, the call that caused the refusal speaks for all.
+    let weight = |decided: &&Decided| {
+        (decided.verdict.reason() != Reason::BatchRefused, decided.verdict.decision)
+    };
+    let Some(cause) = judgement.enforced().max_by_key(weight) else {
+        return bad_gateway("nothing was decided");
+    };
+    let mut response = match (json_rpc(judgement), cause.verdict.reason()) {
+        (Some(answer), Reason::HeaderMismatch) => respond(StatusCode::BAD_REQUEST, JSON, answer),
+        (Some(answer), _) if session.is_some_and(|session| session.send(&answer)) => {
+            respond(StatusCode::ACCEPTED, JSON, String::new())
+        }
+        (Some(answer), _) => respond(StatusCode::OK, JSON, answer),
+        (None, _) => problem(cause.into()),
+    };
+    stamp(&mut response, Some((cause.verdict.decision, cause.id)));
+    response
+}
+
+/// Absent unless some message has an id to answer to.
+fn json_rpc(judgement: &Judgement) -> Option<String> {
+    let messages = judgement.messages.as_ref()?;
+    let answers = messages
+        .all
+        .iter()
+        .zip(judgement.enforced())
+        .filter_map(|(message, decided)| answer(message, decided.into()));
+    let answers = answers.collect::<Vec<_>>().join(",");
+    (!answers.is_empty()).then(|| if messages.is_batch { format!("[{answers}]") } else { answers })
+}
+
+/// A tool's refusal is a result and not an error, because clients show results to the model.
+fn answer(message: &Message, fields: Fields) -> Option<String> {
+    let id = message.id.as_ref()?.text();
+    let text = format!(
+        "{} (decision: {}, reason: {}, id: {})",
+        fields.detail, fields.decision, fields.reason, fields.id
+    );
+    let (key, value) = if message.is_tool_call() && fields.reason != Reason::HeaderMismatch {
+        let content = [json!({"type": "text", "text": text})];
+        (
+            "result",
+            json!({"resultType": "complete", "isError": true, "content": content, "_meta": {META_KEY: fields}}),
+        )
+    } else {
+        let code = if fields.reason == Reason::HeaderMismatch { HEADER_MISMATCH } else { REFUSED };
+        ("error", json!({"code": code, "message": text, "data": {META_KEY: fields}}))
+    };
+    Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"{key}":{value}}}"#))
+}
+
+fn problem(fields: Fields) -> Response<ReplyBody> {
+    #[derive(Serialize)]
+    struct Problem<'a> {
+        title: Option<&'static str>,
+        status: u16,
+        #[serde(flatten)]
+        fields: Fields<'a>,
+    }
+    let status = match fields.reason {
+        Reason::MalformedRequest | Reason::HeaderMismatch => StatusCode::BAD_REQUEST,
+        Reason::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Reason::TooSlow => StatusCode::REQUEST_TIMEOUT,
+        Reason::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::FORBIDDEN,
+    };
+    let problem = Problem { title: status.canonical_reason(), status: status.as_u16(), fields };
+    let mut response =
+        respond(status, PROBLEM, serde_json::to_string(&problem).unwrap_or_default());
+    if status == StatusCode::SERVICE_UNAVAILABLE {
+        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+    }
+    response
+}
+
+pub(super) fn bad_gateway(cause: &str) -> Response<ReplyBody> {
+    let problem = json!({"title": "Bad Gateway", "status": 502, "detail": format!("The call was let through, but {cause}.")});
+    respond(StatusCode::BAD_GATEWAY, PROBLEM, problem.to_string())
+}
+
+fn respond(status: StatusCode, media_type: &'static str, body: String) -> Response<ReplyBody> {
+    let mut response = Response::new(ReplyBody::whole(body));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    response
+}
+
+pub(super) fn stamp(response: &mut Response<ReplyBody>, decided: Option<(Decision, Uuid)>) {
+    let Some((decision, id)) = decided else { return };
+    response.headers_mut().insert(DECISION, HeaderValue::from_static(decision.as_str()));
+    if let Ok(id) = HeaderValue::from_str(id.hyphenated().encode_lower(&mut Uuid::encode_buffer()))
+    {
+        response.headers_mut().insert(DECISION_ID, id);
+    }
+}

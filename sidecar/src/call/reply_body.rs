@@ -1,0 +1,173 @@
+//! A reply's body on its way to the agent. When it ends, the call's outcome is recorded.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
+
+use bytes::Bytes;
+use callward_engine::audit::Outcome;
+use futures::future::BoxFuture;
+use http::StatusCode;
+use http_body_util::combinators::UnsyncBoxBody;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use jiff::Timestamp;
+use uuid::Uuid;
+
+use crate::Sidecar;
+use crate::upstream::{Lease, root_cause};
+
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+pub(crate) struct ReplyBody {
+    source: Source,
+    /// Ends the body early, with the reason.
+    cut_off: Option<BoxFuture<'static, &'static str>>,
+    progress: Option<Progress>,
+    ended: bool,
+}
+
+enum Source {
+    Bytes(Bytes),
+    Server(Incoming, Lease),
+    Rewritten(UnsyncBoxBody<Bytes, BoxError>),
+}
+
+/// A forwarded request. Dropping it records the outcome, so that no way of ending can skip that.
+pub(super) struct Progress {
+    sidecar: Arc<Sidecar>,
+    decisions: Vec<Uuid>,
+    pub started: Instant,
+    pub status: Option<StatusCode>,
+    /// Absent until the reply ends or fails.
+    result: Option<Result<(), String>>,
+}
+
+impl Progress {
+    pub fn start(sidecar: Arc<Sidecar>, decisions: Vec<Uuid>) -> Self {
+        Self { sidecar, decisions, started: Instant::now(), status: None, result: None }
+    }
+
+    pub fn end(&mut self, result: Result<(), String>) {
+        self.result.get_or_insert(result);
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        let error = match &self.result {
+            Some(result) => result.as_ref().err().map(String::as_str),
+            None => Some("the connection to the agent closed first"),
+        };
+        let (time, duration) = (Timestamp::now(), self.started.elapsed());
+        for &id in &self.decisions {
+            self.sidecar.audit.outcome(&Outcome {
+                id,
+                time,
+                status: self.status.map(u16::from),
+                duration,
+                error,
+            });
+        }
+    }
+}
+
+impl ReplyBody {
+    fn new(source: Source) -> Self {
+        Self { source, cut_off: None, progress: None, ended: false }
+    }
+
+    pub fn empty() -> Self {
+        Self::whole(Bytes::new())
+    }
+
+    pub fn whole(bytes: impl Into<Bytes>) -> Self {
+        Self::new(Source::Bytes(bytes.into()))
+    }
+
+    pub fn from_server(body: Incoming, lease: Lease) -> Self {
+        Self::new(Source::Server(body, lease))
+    }
+
+    pub fn rewritten(body: UnsyncBoxBody<Bytes, BoxError>) -> Self {
+        Self::new(Source::Rewritten(body))
+    }
+
+    pub(super) fn cut_off_when(&mut self, reason: BoxFuture<'static, &'static str>) {
+        self.cut_off = Some(reason);
+    }
+
+    pub(super) fn report_to(&mut self, progress: Progress) {
+        self.progress = Some(progress);
+    }
+
+    fn poll_source(
+        &mut self,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if let Some(Poll::Ready(reason)) =
+            self.cut_off.as_mut().map(|reason| reason.as_mut().poll(context))
+        {
+            self.cut_off = None;
+            return Poll::Ready(Some(Err(reason.into())));
+        }
+        match &mut self.source {
+            Source::Bytes(bytes) => {
+                Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))))
+            }
+            Source::Server(body, _) => Pin::new(body).poll_frame(context).map_err(Into::into),
+            Source::Rewritten(body) => Pin::new(body).poll_frame(context),
+        }
+    }
+}
+
+impl Body for ReplyBody {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let frame = ready!(self.poll_source(context));
+        match (&frame, &mut self.progress) {
+            (Some(Err(error)), Some(progress)) => {
+                progress.end(Err(root_cause(error.as_ref()).to_string()))
+            }
+            (Some(Err(_)), None) => {}
+            (Some(Ok(frame)), _) => self.ended = frame.is_trailers(),
+            (None, _) => self.ended = true,
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match &self.source {
+            Source::Bytes(bytes) => bytes.is_empty(),
+            Source::Server(body, _) => body.is_end_stream(),
+            Source::Rewritten(_) => self.ended,
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.source {
+            Source::Bytes(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Source::Server(body, _) => body.size_hint(),
+            Source::Rewritten(_) => SizeHint::default(),
+        }
+    }
+}
+
+impl Drop for ReplyBody {
+    fn drop(&mut self) {
+        if !self.ended && self.size_hint().exact() != Some(0) && !self.is_end_stream() {
+            return;
+        }
+        if let Source::Server(_, lease) = &mut self.source {
+            lease.release(Instant::now());
+        }
+        if let Some(progress) = &mut self.progress {
+            progress.end(Ok(()));
+        }
+    }
+}

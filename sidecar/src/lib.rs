@@ -1,0 +1,20 @@
+//! The proxy that decides an agent's tool calls.
+//!
+//! [`net`] takes a connection and finds the HTTP in it, and [`call`] follows one request from there
+//! to its reply.
+
+mod admin;
+pub mod audit;
+mod call;
+mod mcp;
+pub mod memory;
+mod metrics;
+mod net;
+pub mod pod;
+mod sidecar;
+pub mod source;
+mod state;
+pub mod tls;
+mod upstream;
+
+pub use sidecar::{Config, Sidecar};

@@ -1,0 +1,55 @@
+//! Keeps the sidecar within its memory, however many large or slow requests arrive at once.
+
+use std::sync::Arc;
+
+use callward_engine::fault::{Fault, Reason};
+use callward_engine::limits::Limits;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// Bodies up to this size never wait behind large ones.
+pub(crate) const SMALL: usize = 64 * 1024;
+
+#[derive(Clone, Debug)]
+pub struct Memory {
+    allocated: fn() -> usize,
+    limit: usize,
+    buffers: Arc<Semaphore>,
+}
+
+/// A share of the total for buffered bodies, given back when dropped.
+#[derive(Debug)]
+pub(crate) struct Reservation {
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Memory {
+    /// `allocated` tells how many bytes the process has on its heap.
+    pub fn new(limits: &Limits, allocated: fn() -> usize) -> Self {
+        Self {
+            allocated,
+            limit: limits.memory_bytes,
+            buffers: Arc::new(Semaphore::new(limits.buffered_bytes)),
+        }
+    }
+
+    /// Never refuses anything.
+    pub fn unmetered(limits: &Limits) -> Self {
+        Self::new(limits, || 0)
+    }
+
+    pub(crate) fn has_room(&self, bytes: usize) -> bool {
+        (self.allocated)() + bytes <= self.limit
+    }
+
+    /// Waits its turn. Hold no other reservation meanwhile, or two bodies can wait for each other.
+    pub(crate) async fn reserve(&self, bytes: usize) -> Reservation {
+        Reservation { _permit: self.buffers.clone().acquire_many_owned(bytes as u32).await.ok() }
+    }
+}
+
+pub(crate) fn overloaded() -> Fault {
+    Fault::new(
+        Reason::Overloaded,
+        "Too much is in flight at once, so wait a moment and send less at a time.",
+    )
+}

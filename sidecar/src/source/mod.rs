@@ -1,0 +1,7 @@
+//! Where policies come from: a file, or the operator. A bad update leaves the last good one in force.
+
+mod feed;
+mod file;
+
+pub use self::feed::Feed;
+pub use self::file::PolicyFile;
