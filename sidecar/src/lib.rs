@@ -18,3 +18,10 @@ pub mod tls;
 mod upstream;
 
 pub use sidecar::{Config, Sidecar};
+
+/// The parsers of untrusted bytes, for the fuzz targets.
+#[doc(hidden)]
+pub mod parsers {
+    pub use crate::mcp::{events, listing};
+    pub use crate::net::{Greeting, Sniffer};
+}

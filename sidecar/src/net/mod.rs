@@ -24,7 +24,7 @@ use tokio::time::timeout;
 pub(crate) use self::gate::Passage;
 pub(crate) use self::http::WINDOW;
 pub(crate) use self::relay::copy_both_ways;
-use self::sniff::Greeting;
+pub use self::sniff::{Greeting, Sniffer};
 pub(crate) use self::stream::{Stream, is_shed};
 use crate::Sidecar;
 use crate::memory::overloaded;
