@@ -9,6 +9,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// Bodies up to this size never wait behind large ones.
 pub(crate) const SMALL: usize = 64 * 1024;
 
+/// Judging, recording or filtering a body takes up to this many times its size for a moment.
+const WORKING_COPIES: usize = 4;
+
 #[derive(Clone, Debug)]
 pub struct Memory {
     allocated: fn() -> usize,
@@ -37,7 +40,21 @@ impl Memory {
         Self::new(limits, || 0)
     }
 
-    pub(crate) fn has_room(&self, bytes: usize) -> bool {
+    /// Whether a new connection or request can be taken on.
+    pub(crate) fn has_room(&self) -> bool {
+        self.fits(0)
+    }
+
+    /// Large transfers give way first, so that stalled ones leave room for ordinary calls.
+    pub(crate) fn has_room_for_bulk(&self) -> bool {
+        self.fits(self.limit / 4)
+    }
+
+    pub(crate) fn has_room_to_parse(&self, length: usize) -> bool {
+        length <= SMALL || self.fits(WORKING_COPIES * length)
+    }
+
+    fn fits(&self, bytes: usize) -> bool {
         (self.allocated)() + bytes <= self.limit
     }
 

@@ -20,7 +20,12 @@ pub(super) fn check(headers: &HeaderMap, message: &Message) -> Result<(), Fault>
         _ => (None, None),
     };
     let mut parameters = Vec::new();
-    let mut agree = true;
+    // From this revision on, a request must have them.
+    let are_required = message.id.is_some()
+        && headers.get("mcp-protocol-version").is_some_and(|revision| revision >= "2026-07-28");
+    let mut agree = !are_required
+        || headers.contains_key("mcp-method")
+            && (name.is_none() || headers.contains_key("mcp-name"));
     for (header, value) in headers.iter().filter(|(name, _)| name.as_str().starts_with("mcp")) {
         match header.as_str().replace('_', "-").as_str() {
             "mcp-method" => {

@@ -33,7 +33,11 @@ impl Write for Bounded {
 impl Decoder {
     /// Absent for a body that is not encoded. `limit` bounds what one piece may expand to.
     pub fn of(headers: &HeaderMap, limit: usize) -> Result<Option<Self>, Fault> {
-        let Some(encoding) = headers.get(CONTENT_ENCODING) else { return Ok(None) };
+        let mut encodings = headers.get_all(CONTENT_ENCODING).into_iter();
+        let Some(encoding) = encodings.next() else { return Ok(None) };
+        if encodings.next().is_some() {
+            return Err(Fault::malformed("The body must be compressed no more than once."));
+        }
         let out = Bounded { bytes: Vec::new(), limit };
         match encoding.as_bytes().to_ascii_lowercase().as_slice() {
             b"" | b"identity" => Ok(None),

@@ -17,8 +17,6 @@ use crate::net::is_shed;
 
 /// Up to this size a body is read for its record even if it does not claim to hold fields.
 const WORTH_A_LOOK: usize = 1024 * 1024;
-/// Judging and recording a body takes up to this many times its size for a moment.
-const WORKING_COPIES: usize = 4;
 
 pub(super) struct Intake {
     read: Bytes,
@@ -68,7 +66,12 @@ impl Intake {
     pub async fn read_if_useful(&mut self, sidecar: &Sidecar, head: &Parts) {
         let Some(rest) = &self.rest else { return };
         let is_short = rest.size_hint().exact().is_some_and(|length| length <= WORTH_A_LOOK as u64);
-        if is_short || matches!(MediaType::of(&head.headers), MediaType::Json | MediaType::Form) {
+        if head.headers.contains_key(CONTENT_ENCODING) && FormWatch::of(head).is_some() {
+            // A compressed form cannot be watched as it streams.
+            self.read_all(sidecar, head).await;
+        } else if is_short
+            || matches!(MediaType::of(&head.headers), MediaType::Json | MediaType::Form)
+        {
             self.read(sidecar, head).await;
         }
     }
@@ -143,7 +146,7 @@ impl Intake {
             Ok(None) => self.read.len(),
             Err(fault) => return State::Unread(Some(fault.clone())),
         };
-        if length > SMALL && !sidecar.memory.has_room(WORKING_COPIES * length) {
+        if !sidecar.memory.has_room_to_parse(length) {
             return State::Failed(overloaded());
         }
         self.decoded = decoded.ok().flatten().map(|decoded| decoded.into_boxed_slice().into());

@@ -1,5 +1,6 @@
 //! One request, from its head to its reply.
 
+mod cleared;
 mod decode;
 mod forward;
 mod hop;
@@ -7,22 +8,22 @@ mod intake;
 mod refusal;
 mod reply_body;
 mod request_body;
+mod standing;
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use callward_engine::audit::Attempt;
 use callward_engine::fault::{Fault, Reason};
-use callward_engine::normalize::{self, Origin};
-use callward_engine::reach::Opening;
+use callward_engine::normalize::{self, Destination, Origin};
 use callward_engine::{Engine, Judgement, NeedsBody};
 use http::request::Parts;
-use http::{Request, Response};
+use http::{HeaderMap, Request, Response};
 use hyper::body::Incoming;
 use jiff::Timestamp;
 
+use self::cleared::Cleared;
 pub(crate) use self::decode::Decoder;
-use self::forward::Cleared;
 use self::intake::Intake;
 pub(crate) use self::reply_body::{BoxError, ReplyBody};
 pub(crate) use self::request_body::RequestBody;
@@ -46,20 +47,28 @@ pub(crate) async fn handle(
     connection: &Connection,
     request: Request<Incoming>,
 ) -> Response<ReplyBody> {
-    let mut exchange = match Exchange::open(connection, request).await {
-        Ok(exchange) => exchange,
-        Err(refusal) => return *refusal,
+    let sidecar = &connection.sidecar;
+    let (mut head, body) = request.into_parts();
+    let body = Intake::new(body);
+    let (origin, passage) = match locate(connection, &mut head).await {
+        Ok(found) => found,
+        Err((destination, fault)) => {
+            body.discard(sidecar, &head);
+            return Box::pin(refuse(sidecar, Attempt::request(destination, &head), &fault)).await;
+        }
     };
+    let session = sidecar.sessions.find(&origin, &head);
+    let mut exchange = Exchange { sidecar, head, origin, body, passage, session };
     if let Some(cleared) = Cleared::as_passthrough(&exchange) {
         return exchange.forward(cleared).await;
     }
     let (engine, mut judgement) = exchange.judge().await;
-    exchange.sidecar.record(&engine, &mut judgement).await;
+    sidecar.record(&engine, &mut judgement).await;
     match Cleared::by(engine, judgement) {
         Ok(cleared) => exchange.forward(cleared).await,
         Err(judgement) => {
-            exchange.body.discard(exchange.sidecar, &exchange.head);
-            refusal::reply(&judgement, exchange.session.as_ref())
+            exchange.body.discard(sidecar, &exchange.head);
+            refusal::reply(&judgement, &exchange.head.headers, exchange.session.as_ref())
         }
     }
 }
@@ -73,51 +82,34 @@ pub(crate) async fn refuse(
     let engine = sidecar.engine();
     let mut judgement = engine.refuse(attempt, fault, Timestamp::now());
     sidecar.record(&engine, &mut judgement).await;
-    refusal::reply(&judgement, None)
+    refusal::reply(&judgement, &HeaderMap::new(), None)
 }
 
 pub(crate) fn too_slow() -> Fault {
     Fault::new(Reason::TooSlow, "The request took too long to arrive.")
 }
 
-impl<'a> Exchange<'a> {
-    async fn open(
-        connection: &'a Connection,
-        request: Request<Incoming>,
-    ) -> Result<Self, Box<Response<ReplyBody>>> {
-        let Connection { sidecar, target, tls } = connection;
-        let (mut head, body) = request.into_parts();
-        let body = Intake::new(body);
-        let mut destination = None;
-        let located = async {
-            hop::clean_request(&mut head)?;
-            let origin =
-                normalize::origin_of(&head, *tls, target.as_ref().map(|target| target.port))?;
-            let engine = sidecar.engine();
-            let fault = match sidecar.admit(&engine, &origin.destination, target.as_ref()).await {
-                // Shadow mode lets an undeclared host through only as far as guardrails do.
-                Ok(None) if engine.is_open() && !engine.declares(&origin.destination) => {
-                    Fault::unknown_destination()
-                }
-                Ok(passage) => return Ok((origin, passage)),
-                Err(fault) => fault,
-            };
-            destination = Some(origin.destination);
-            Err(fault)
-        };
-        match located.await {
-            Ok((origin, passage)) => {
-                let session = sidecar.sessions.find(&origin, &head);
-                Ok(Self { sidecar, head, origin, body, passage, session })
-            }
-            Err(fault) => {
-                body.discard(sidecar, &head);
-                let attempt = Attempt::request(destination.or(target.clone()), &head);
-                Err(Box::new(Box::pin(refuse(sidecar, attempt, &fault)).await))
-            }
+/// Cleans the head, and finds where the request is for and whether a passage leads there.
+async fn locate(
+    Connection { sidecar, target, tls }: &Connection,
+    head: &mut Parts,
+) -> Result<(Origin, Option<Passage>), (Option<Destination>, Fault)> {
+    let port = target.as_ref().map(|target| target.port);
+    let origin = hop::clean_request(head)
+        .and_then(|()| normalize::origin_of(head, *tls, port))
+        .map_err(|fault| (target.clone(), fault))?;
+    let engine = sidecar.engine();
+    match sidecar.admit(&engine, &origin.destination, target.as_ref()).await {
+        // Shadow mode lets an undeclared host through only as far as guardrails do.
+        Ok(None) if engine.is_open() && !engine.declares(&origin.destination) => {
+            Err((Some(origin.destination), Fault::unknown_destination()))
         }
+        Ok(passage) => Ok((origin, passage)),
+        Err(fault) => Err((Some(origin.destination), fault)),
     }
+}
 
+impl Exchange<'_> {
     /// Judges by the policy that is in force once the body has arrived, however long that took.
     async fn judge(&mut self) -> (Arc<Engine>, Judgement) {
         self.body.read_if_useful(self.sidecar, &self.head).await;
@@ -137,9 +129,5 @@ impl<'a> Exchange<'a> {
                 Err(NeedsBody) => Box::pin(self.body.read_all(self.sidecar, &self.head)).await,
             }
         }
-    }
-
-    fn is_passthrough(&self) -> bool {
-        self.passage.as_ref().is_some_and(|passage| passage.opening != Opening::Shadow)
     }
 }

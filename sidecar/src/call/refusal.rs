@@ -5,7 +5,7 @@ use callward_engine::labels::Decision;
 use callward_engine::normalize::mcp::Message;
 use callward_engine::{Decided, Judgement};
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderName, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use serde::Serialize;
 use serde_json::json;
 use uuid::Uuid;
@@ -22,6 +22,9 @@ const JSON: &str = "application/json";
 const REFUSED: i32 = 40300;
 /// MCP's own code for a routing header that disagrees with the body.
 const HEADER_MISMATCH: i32 = -32020;
+const METHOD_NOT_FOUND: i32 = -32601;
+/// From this revision on, MCP says how an unknown method is answered. Revisions sort as text.
+const STATELESS_REVISION: &str = "2026-07-28";
 
 #[derive(Serialize)]
 struct Fields<'a> {
@@ -42,7 +45,11 @@ impl<'a> From<&'a Decided> for Fields<'a> {
     }
 }
 
-pub(super) fn reply(judgement: &Judgement, session: Option<&Session>) -> Response<ReplyBody> {
+pub(super) fn reply(
+    judgement: &Judgement,
+    request: &HeaderMap,
+    session: Option<&Session>,
+) -> Response<ReplyBody> {
     // In a batch, the call that caused the refusal speaks for all.
     let weight = |decided: &&Decided| {
         (decided.verdict.reason() != Reason::BatchRefused, decided.verdict.decision)
@@ -50,45 +57,58 @@ pub(super) fn reply(judgement: &Judgement, session: Option<&Session>) -> Respons
     let Some(cause) = judgement.enforced().max_by_key(weight) else {
         return bad_gateway("nothing was decided");
     };
-    let mut response = match (json_rpc(judgement), cause.verdict.reason()) {
-        (Some(answer), Reason::HeaderMismatch) => respond(StatusCode::BAD_REQUEST, JSON, answer),
-        (Some(answer), _) if session.is_some_and(|session| session.send(&answer)) => {
+    let revision = request.get("mcp-protocol-version").and_then(|value| value.to_str().ok());
+    let is_stateless = revision.is_some_and(|revision| revision >= STATELESS_REVISION);
+    let prescribed = prescribed_error(cause.verdict.reason(), is_stateless);
+    let mut response = match (json_rpc(judgement, is_stateless), prescribed) {
+        (Some(answer), Some((status, _))) => respond(status, JSON, answer),
+        (Some(answer), None) if session.is_some_and(|session| session.send(&answer)) => {
             respond(StatusCode::ACCEPTED, JSON, String::new())
         }
-        (Some(answer), _) => respond(StatusCode::OK, JSON, answer),
+        (Some(answer), None) => respond(StatusCode::OK, JSON, answer),
         (None, _) => problem(cause.into()),
     };
     stamp(&mut response, Some((cause.verdict.decision, cause.id)));
     response
 }
 
+/// The status and code that MCP itself lays down for a refusal.
+fn prescribed_error(reason: Reason, is_stateless: bool) -> Option<(StatusCode, i32)> {
+    match reason {
+        Reason::HeaderMismatch => Some((StatusCode::BAD_REQUEST, HEADER_MISMATCH)),
+        Reason::UnknownMethod if is_stateless => Some((StatusCode::NOT_FOUND, METHOD_NOT_FOUND)),
+        _ => None,
+    }
+}
+
 /// Absent unless some message has an id to answer to.
-fn json_rpc(judgement: &Judgement) -> Option<String> {
+fn json_rpc(judgement: &Judgement, is_stateless: bool) -> Option<String> {
     let messages = judgement.messages.as_ref()?;
     let answers = messages
         .all
         .iter()
         .zip(judgement.enforced())
-        .filter_map(|(message, decided)| answer(message, decided.into()));
+        .filter_map(|(message, decided)| answer(message, decided.into(), is_stateless));
     let answers = answers.collect::<Vec<_>>().join(",");
     (!answers.is_empty()).then(|| if messages.is_batch { format!("[{answers}]") } else { answers })
 }
 
 /// A tool's refusal is a result and not an error, because clients show results to the model.
-fn answer(message: &Message, fields: Fields) -> Option<String> {
+fn answer(message: &Message, fields: Fields, is_stateless: bool) -> Option<String> {
     let id = message.id.as_ref()?.text();
     let text = format!(
         "{} (decision: {}, reason: {}, id: {})",
         fields.detail, fields.decision, fields.reason, fields.id
     );
-    let (key, value) = if message.is_tool_call() && fields.reason != Reason::HeaderMismatch {
+    let prescribed = prescribed_error(fields.reason, is_stateless);
+    let (key, value) = if message.is_tool_call() && prescribed.is_none() {
         let content = [json!({"type": "text", "text": text})];
         (
             "result",
             json!({"resultType": "complete", "isError": true, "content": content, "_meta": {META_KEY: fields}}),
         )
     } else {
-        let code = if fields.reason == Reason::HeaderMismatch { HEADER_MISMATCH } else { REFUSED };
+        let code = prescribed.map_or(REFUSED, |(_, code)| code);
         ("error", json!({"code": code, "message": text, "data": {META_KEY: fields}}))
     };
     Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"{key}":{value}}}"#))

@@ -12,6 +12,7 @@ use http::StatusCode;
 use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use jiff::Timestamp;
+use tokio::sync::OwnedSemaphorePermit;
 use uuid::Uuid;
 
 use crate::Sidecar;
@@ -25,6 +26,8 @@ pub(crate) struct ReplyBody {
     cut_off: Option<BoxFuture<'static, &'static str>>,
     progress: Option<Progress>,
     ended: bool,
+    /// An HTTP/2 stream counts as a connection until its reply ends.
+    pub permit: Option<OwnedSemaphorePermit>,
 }
 
 enum Source {
@@ -74,7 +77,7 @@ impl Drop for Progress {
 
 impl ReplyBody {
     fn new(source: Source) -> Self {
-        Self { source, cut_off: None, progress: None, ended: false }
+        Self { source, cut_off: None, progress: None, ended: false, permit: None }
     }
 
     pub fn empty() -> Self {

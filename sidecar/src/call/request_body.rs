@@ -1,9 +1,11 @@
 //! A request's body on its way to the server: what was read already, then the rest as it comes.
 
 use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use callward_engine::fault::Fault;
 use callward_engine::normalize::FormWatch;
 use http::HeaderMap;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
@@ -20,8 +22,11 @@ pub(crate) struct RequestBody {
 struct More {
     rest: Option<Incoming>,
     trailers: Option<HeaderMap>,
-    watch: Option<FormWatch>,
+    watch: Option<(FormWatch, Alarm)>,
 }
+
+/// Set when a body is stopped on its way. HTTP/2 would not pass the fault on in its error.
+pub(super) type Alarm = Arc<OnceLock<Fault>>;
 
 impl RequestBody {
     pub fn new(
@@ -30,8 +35,13 @@ impl RequestBody {
         trailers: Option<HeaderMap>,
         watch: Option<FormWatch>,
     ) -> Self {
+        let watch = watch.map(|watch| (watch, Alarm::default()));
         let has_more = rest.is_some() || trailers.is_some() || watch.is_some();
         Self { read, more: has_more.then(|| Box::new(More { rest, trailers, watch })) }
+    }
+
+    pub(super) fn alarm(&self) -> Option<Alarm> {
+        self.more.as_ref()?.watch.as_ref().map(|(_, alarm)| alarm.clone())
     }
 }
 
@@ -51,10 +61,10 @@ impl Body for RequestBody {
             (None, Some(rest)) => ready!(Pin::new(rest).poll_frame(context)).transpose()?,
             (None, None) => more.trailers.take().map(Frame::trailers),
         };
-        if let Some((watch, data)) =
+        if let Some(((watch, alarm), data)) =
             more.watch.as_mut().zip(frame.as_ref().and_then(Frame::data_ref))
         {
-            watch.check(data)?;
+            watch.check(data).map_err(|fault| alarm.get_or_init(|| fault).clone())?;
         }
         Poll::Ready(frame.map(Ok))
     }

@@ -13,7 +13,7 @@ use callward_engine::normalize::mcp::Intent;
 use callward_engine::normalize::{MediaType, Origin};
 use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, ETAG};
 use http::request::Parts;
-use http::{HeaderValue, Method, Response, StatusCode};
+use http::{HeaderValue, Method, Response};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use jiff::Timestamp;
@@ -46,9 +46,8 @@ impl Rewriter {
         // The answer to any request can arrive on a GET stream, when a client resumes or uses HTTP+SSE.
         let stream_address =
             (head.method == Method::GET).then(|| (origin.clone(), head.uri.path().to_owned()));
-        if stream_address.is_none()
-            && !messages.any(|message| matches!(message.intent, Ok(Intent::ListTools)))
-        {
+        let lists = messages.any(|message| matches!(message.intent, Ok(Intent::ListTools)));
+        if stream_address.is_none() && !(lists && sidecar.engine().enforces()) {
             return None;
         }
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
@@ -57,7 +56,7 @@ impl Rewriter {
 
     pub async fn apply(self, response: Response<ReplyBody>) -> Result<Response<ReplyBody>, String> {
         let is_stream = MediaType::of(response.headers()) == MediaType::EventStream;
-        if response.status() != StatusCode::OK || !is_stream && self.stream_address.is_some() {
+        if !response.status().is_success() || !is_stream && self.stream_address.is_some() {
             return Ok(response);
         }
         let (mut head, body) = response.into_parts();
@@ -75,10 +74,17 @@ impl Rewriter {
         Ok(Response::from_parts(head, body))
     }
 
+    fn must_filter(&self, reply: &[u8]) -> bool {
+        self.sidecar.engine().enforces() && listing::may_hold_list(reply)
+    }
+
     fn filter(&self, reply: &str) -> Result<Option<String>, listing::Unreadable> {
         let (engine, now) = (self.sidecar.engine(), Timestamp::now());
-        if !engine.enforces() {
+        if !self.must_filter(reply.as_bytes()) {
             return Ok(None);
+        }
+        if !self.sidecar.memory.has_room_to_parse(reply.len()) {
+            return Err(listing::Unreadable);
         }
         listing::filter(reply, |tool| engine.offers(&self.server, tool, now))
     }
@@ -148,7 +154,7 @@ impl EventStream {
             for piece in self.splitter.push(&bytes) {
                 let piece = match piece {
                     Piece::Event(event) => self.rewrite(event)?,
-                    Piece::Oversized(start) if listing::may_hold_list(&start) => {
+                    Piece::Oversized(start) if self.rewriter.must_filter(&start) => {
                         return Err(UNREADABLE_LIST.into());
                     }
                     Piece::Oversized(bytes) | Piece::Rest(bytes) => bytes,

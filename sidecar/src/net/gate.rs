@@ -59,7 +59,7 @@ impl Sidecar {
     ) -> Result<Option<Passage>, Fault> {
         let resolve = async |name| self.upstreams.resolver.resolve(name).await.unwrap_or_default();
         let dialled = via.and_then(address_of);
-        let (name, mut addresses) =
+        let (name, resolved) =
             match (address_of(destination), engine.passthrough_name(destination), dialled) {
                 (Some(address), ..) => (self.name_at(engine, address).await, vec![address]),
                 // A name that opens the way is dialled itself, never an address that the agent chose for it.
@@ -67,12 +67,16 @@ impl Sidecar {
                 (None, None, Some(address)) => (Some(destination), vec![address]),
                 (None, None, None) => (Some(destination), resolve(destination).await),
             };
+        let mut addresses = resolved.clone();
         addresses.retain(|&address| engine.opening(name, Some(address)).is_some());
         addresses.sort_by_key(|&address| Some(address) != dialled);
         let Some(opening) = engine.opening(name, addresses.first().copied()) else {
             return Ok(None);
         };
-        self.check_not_a_server(engine, &addresses).await?;
+        self.check_not_a_server(engine, &resolved).await?;
+        if addresses.is_empty() && !resolved.is_empty() {
+            return Ok(None);
+        }
         Ok(Some(Passage {
             opening,
             destination: destination.clone(),

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::io::{Read, Write};
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 
 use bytes::BytesMut;
@@ -16,8 +16,10 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Connection, Stream, is_shed};
+use crate::Sidecar;
 use crate::call::{self, ReplyBody};
 use crate::memory::overloaded;
 
@@ -29,35 +31,43 @@ impl Connection {
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
+        if !self.sidecar.memory.has_room() {
+            return Err(overloaded());
+        }
         let (sidecar, client) = (self.sidecar.clone(), TokioIo::new(client));
         let header_bytes = sidecar.limits.header_bytes;
         let connection = Arc::new(self);
         let service = service_fn(move |request| Box::pin(connection.clone().answer(request)));
         let ended = if http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
-            builder.max_header_list_size(header_bytes as u32).max_send_buf_size(64 * 1024);
+            // The library refuses a head without a word to us, so its own limit is the higher one.
+            builder.max_header_list_size(u32::try_from(2 * header_bytes).unwrap_or(u32::MAX));
             builder
                 .initial_connection_window_size(2 * WINDOW)
                 .initial_stream_window_size(WINDOW / 2);
-            let serving = builder.auto_date_header(false).serve_connection(client, service);
-            Box::pin(sidecar.until_drained(serving, http2::Connection::graceful_shutdown)).await
+            builder.max_send_buf_size(64 * 1024).auto_date_header(false);
+            let mut serving = Box::new(builder.serve_connection(client, service));
+            sidecar.until_drained(&mut *serving, http2::Connection::graceful_shutdown).await
         } else {
             let mut builder = http1::Builder::new();
+            builder.timer(TokioTimer::new()).header_read_timeout(sidecar.read_timeout());
             builder
-                .timer(TokioTimer::new())
-                .header_read_timeout(sidecar.read_timeout())
-                .max_buf_size(header_bytes);
-            let serving =
-                builder.auto_date_header(false).serve_connection(client, service).with_upgrades();
-            Box::pin(
-                sidecar.until_drained(serving, http1::UpgradeableConnection::graceful_shutdown),
-            )
-            .await
+                .max_buf_size(header_bytes)
+                .max_header_size(header_bytes)
+                .auto_date_header(false);
+            let mut serving = Box::new(builder.serve_connection(client, service).with_upgrades());
+            let drain = http1::UpgradeableConnection::graceful_shutdown;
+            let ended = sidecar.until_drained(&mut *serving, drain).await;
+            // An idle connection times out too, and that is no request.
+            if ended.as_ref().is_err_and(hyper::Error::is_timeout)
+                && serving.into_parts().is_some_and(|parts| !parts.read_buf.trim_ascii().is_empty())
+            {
+                return Err(call::too_slow());
+            }
+            ended
         };
         match ended {
-            Err(error) if error.is_parse_too_large() => {
-                Err(Fault::too_large("The request's head", header_bytes, "bytes"))
-            }
+            Err(error) if error.is_parse_too_large() => Err(head_too_large(header_bytes)),
             Err(error) if error.is_parse() => {
                 Err(Fault::malformed(format!("The request is not valid HTTP: {error}.")))
             }
@@ -73,13 +83,39 @@ impl Connection {
         if request.method() == Method::CONNECT {
             return Ok(Box::pin(self.tunnel(request)).await);
         }
-        let stream =
-            (request.version() == Version::HTTP_2).then(|| self.sidecar.connections.try_acquire());
-        if let Some(Err(_)) = stream {
-            let attempt = Attempt::request(self.target.clone(), &request.into_parts().0);
-            return Ok(Box::pin(call::refuse(&self.sidecar, attempt, &overloaded())).await);
+        let mut response;
+        match self.make_room(&request) {
+            Ok(permit) => {
+                response = call::handle(&self, request).await;
+                response.body_mut().permit = permit;
+            }
+            Err(fault) => {
+                let attempt = Attempt::request(self.target.clone(), &request.into_parts().0);
+                response = Box::pin(call::refuse(&self.sidecar, attempt, &fault)).await;
+            }
         }
-        Ok(call::handle(&self, request).await)
+        Ok(response)
+    }
+
+    /// Holds an HTTP/2 stream to the limits that an HTTP/1.1 connection has already met.
+    fn make_room(
+        &self,
+        request: &Request<Incoming>,
+    ) -> Result<Option<OwnedSemaphorePermit>, Fault> {
+        let Sidecar { memory, limits, connections, .. } = &*self.sidecar;
+        if !memory.has_room() {
+            return Err(overloaded());
+        }
+        if request.version() != Version::HTTP_2 {
+            return Ok(None);
+        }
+        let fields =
+            request.headers().iter().map(|(name, value)| name.as_str().len() + value.len());
+        let path = request.uri().path_and_query().map_or(0, |path| path.as_str().len());
+        if path + fields.sum::<usize>() > limits.header_bytes {
+            return Err(head_too_large(limits.header_bytes));
+        }
+        connections.clone().try_acquire_owned().map(Some).map_err(|_| overloaded())
     }
 
     /// Serves what comes through the tunnel as if the agent had connected to its target.
@@ -115,10 +151,18 @@ impl Connection {
     }
 }
 
-impl crate::Sidecar {
+fn head_too_large(limit: usize) -> Fault {
+    Fault::too_large("The request's head", limit, "bytes")
+}
+
+impl Sidecar {
     /// Drives a connection, and asks it to finish its requests and close once the sidecar stops.
-    async fn until_drained<C: Future>(&self, serving: C, drain: fn(Pin<&mut C>)) -> C::Output {
-        let mut serving = pin!(serving);
+    async fn until_drained<C: Future + Unpin>(
+        &self,
+        serving: &mut C,
+        drain: fn(Pin<&mut C>),
+    ) -> C::Output {
+        let mut serving = Pin::new(serving);
         tokio::select! {
             biased;
             ended = &mut serving => return ended,

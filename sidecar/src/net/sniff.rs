@@ -6,6 +6,9 @@ use rustls::server::Acceptor;
 use super::{Stream, is_shed};
 use crate::memory::overloaded;
 
+/// The first byte of every TLS connection.
+pub(super) const TLS_HANDSHAKE: u8 = 0x16;
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Greeting {
     Tls { name: Option<String> },
@@ -27,8 +30,8 @@ impl Sniffer {
     pub fn classify(&mut self, bytes: &[u8]) -> Option<Result<Greeting, Fault>> {
         let fresh = bytes.get(std::mem::replace(&mut self.seen, bytes.len())..).unwrap_or_default();
         match bytes {
-            [] | [0x16] => self.seen = 0,
-            [0x16, 0x03, ..] => return self.read_hello(fresh),
+            [] | [TLS_HANDSHAKE] => self.seen = 0,
+            [TLS_HANDSHAKE, 0x03, ..] => return self.read_hello(fresh),
             [first, ..] if !first.is_ascii_alphabetic() => return Some(Ok(Greeting::Other)),
             _ => {
                 let end =

@@ -39,7 +39,7 @@ impl Stream {
     }
 
     fn check_room(&self, held: usize) -> io::Result<()> {
-        if held < BULK || self.memory.has_room(0) {
+        if held < BULK || self.memory.has_room_for_bulk() {
             Ok(())
         } else {
             Err(io::ErrorKind::OutOfMemory.into())

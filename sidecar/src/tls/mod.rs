@@ -17,6 +17,7 @@ pub fn publish(authority: &Authority, roots: &Roots, dir: &Path) -> anyhow::Resu
     state::save(&dir.join("ca-bundle.pem"), &bundle, state::PUBLIC)
 }
 
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
 fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use callward_engine::normalize::Origin;
-use http::header::{COOKIE, HOST, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, COOKIE, HOST, TRANSFER_ENCODING};
 use http::uri::{Authority, PathAndQuery};
 use http::{HeaderValue, Method, Request, Response, Uri, Version};
 use hyper::body::{Body, Incoming};
@@ -133,14 +133,16 @@ impl Upstreams {
         mut request: Request<RequestBody>,
     ) -> Result<(Response<Incoming>, Lease), UpstreamError> {
         let pool = self.pool(&target);
+        let mut may_reuse = true;
         loop {
-            let reused = pool.take();
+            let reused = std::mem::take(&mut may_reuse).then(|| pool.take()).flatten();
             let is_reused = reused.is_some();
             let mut sender = match reused {
                 Some(sender) => sender,
                 None => Box::pin(self.connect(&target, &pool)).await?,
             };
-            // A server may close an idle connection just as it is reused. Only a read is sent twice.
+            // A server may close an idle connection just as it is reused. Only a read is sent twice,
+            // and the second time on a new connection.
             let is_read = matches!(*request.method(), Method::GET | Method::HEAD)
                 && request.body().is_end_stream();
             let spare = (is_reused && is_read).then(|| copy_without_body(&request));
@@ -212,8 +214,15 @@ fn for_http1(request: Request<RequestBody>) -> Request<RequestBody> {
             head.headers.insert(COOKIE, joined);
         }
     }
-    if body.size_hint().exact().is_none() {
-        head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+    match body.size_hint().exact() {
+        None => {
+            head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
+        // The library writes no length for an empty body, and some servers answer that with 411.
+        Some(0) if matches!(head.method, Method::POST | Method::PUT | Method::PATCH) => {
+            head.headers.insert(CONTENT_LENGTH, 0.into());
+        }
+        Some(_) => {}
     }
     Request::from_parts(head, body)
 }

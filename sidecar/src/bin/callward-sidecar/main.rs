@@ -1,11 +1,13 @@
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::PathBuf;
+//! Puts a sidecar together, from a policy file or in a pod.
+
+mod options;
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::ExitCode;
 
 use anyhow::Context;
 use callward_engine::bundle::{ADMIN_PORT, PROXY_PORT};
 use callward_engine::labels::Environment;
-use callward_engine::limits::Limits;
 use callward_engine::normalize::Destination;
 use callward_sidecar::audit::AuditLog;
 use callward_sidecar::memory::Memory;
@@ -13,88 +15,15 @@ use callward_sidecar::source::{Feed, PolicyFile};
 use callward_sidecar::tls::{self, Authority, Roots};
 use callward_sidecar::{Config, Sidecar, pod};
 use cap::Cap;
-use clap::{Args, Parser, Subcommand};
+use clap::Parser;
 use mimalloc::MiMalloc;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
+
+use self::options::{Cli, InPod, Local, Pod};
 
 #[global_allocator]
 static HEAP: Cap<MiMalloc> = Cap::new(MiMalloc, usize::MAX);
-
-/// Decides an agent's tool calls: allow, audit, escalate or deny.
-///
-/// Without a cluster it is a forward proxy. Point the agent's HTTP_PROXY and HTTPS_PROXY at it, and
-/// have the agent trust STATE_DIR/ca-bundle.pem.
-#[derive(Parser)]
-#[command(version, args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
-struct Cli {
-    #[command(subcommand)]
-    in_pod: Option<InPod>,
-    #[command(flatten)]
-    local: Option<Local>,
-}
-
-#[derive(Args)]
-struct Local {
-    /// The policies. All of them apply, and the file is reloaded when it changes
-    #[arg(long, value_name = "FILE")]
-    policy: PathBuf,
-    /// development, staging, pre_prod or production. Any other name counts as production
-    #[arg(long, value_name = "ENV", default_value = "production")]
-    environment: String,
-    /// Where to take the agent's requests
-    #[arg(long, value_name = "ADDR", default_value_t = (Ipv4Addr::LOCALHOST, PROXY_PORT).into())]
-    listen: SocketAddr,
-    /// Where to serve /metrics, /ready and /live
-    #[arg(long, value_name = "ADDR", default_value_t = (Ipv4Addr::LOCALHOST, ADMIN_PORT).into())]
-    admin: SocketAddr,
-    /// Append audit records here instead of to standard output
-    #[arg(long, value_name = "FILE")]
-    audit_file: Option<PathBuf>,
-    /// Where to keep the certificate authority [default: a temporary folder]
-    #[arg(long, value_name = "DIR")]
-    state_dir: Option<PathBuf>,
-    /// More authorities to trust for servers, in PEM
-    #[arg(long, value_name = "FILE")]
-    upstream_ca: Option<PathBuf>,
-    /// Limits to change, such as bodyBytes=1048576,connections=64
-    #[arg(long, value_name = "LIST", default_value = "", hide_default_value = true)]
-    limits: Limits,
-}
-
-/// The operator writes these command lines into pods.
-#[derive(Subcommand)]
-enum InPod {
-    #[command(hide = true)]
-    Setup {
-        #[arg(long)]
-        uid: u32,
-        #[arg(long)]
-        loopback_port: Vec<u16>,
-        #[arg(long)]
-        state_dir: PathBuf,
-    },
-    #[command(hide = true)]
-    Pod(Pod),
-}
-
-#[derive(Args)]
-struct Pod {
-    #[arg(long)]
-    operator: String,
-    #[arg(long, env = "CALLWARD_OPERATOR_CA", allow_hyphen_values = true)]
-    operator_ca: String,
-    #[arg(long)]
-    token_file: PathBuf,
-    #[arg(long)]
-    state_dir: PathBuf,
-    #[arg(long)]
-    public_dir: PathBuf,
-    #[arg(long)]
-    transparent: bool,
-    #[arg(long, default_value = "")]
-    limits: Limits,
-}
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
@@ -139,14 +68,11 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     })
 }
 
-async fn bind(address: impl Into<SocketAddr>) -> anyhow::Result<TcpListener> {
+/// With a longer queue than the default, since an agent may open hundreds of connections at once.
+fn bind(address: impl Into<SocketAddr>) -> anyhow::Result<TcpListener> {
     let address = address.into();
-    let socket = if address.is_ipv4() {
-        tokio::net::TcpSocket::new_v4()
-    } else {
-        tokio::net::TcpSocket::new_v6()
-    };
-    let listen = |socket: tokio::net::TcpSocket| {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+    let listen = |socket: TcpSocket| {
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         socket.listen(4096)
@@ -181,8 +107,8 @@ async fn run_locally(options: Local, stop: impl Future<Output = ()>) -> anyhow::
         roots: Roots::system(options.upstream_ca.as_deref())?,
         memory: Memory::new(&limits, || HEAP.allocated()),
         transparent: false,
-        proxy: vec![bind(options.listen).await?],
-        admin: bind(options.admin).await?,
+        proxy: vec![bind(options.listen)?],
+        admin: bind(options.admin)?,
     };
     tls::publish(&config.authority, &config.roots, &state_dir)?;
     for proxy in &config.proxy {
@@ -209,9 +135,9 @@ async fn run_in_pod(options: Pod, stop: impl Future<Output = ()>) -> anyhow::Res
         () = &mut stop => return Ok(()),
     };
     // A pod may have no IPv6 at all.
-    let ipv6 = bind((Ipv6Addr::LOCALHOST, PROXY_PORT)).await.ok();
+    let ipv6 = bind((Ipv6Addr::LOCALHOST, PROXY_PORT)).ok();
     let any = if ipv6.is_some() {
-        std::net::IpAddr::from(Ipv6Addr::UNSPECIFIED)
+        IpAddr::from(Ipv6Addr::UNSPECIFIED)
     } else {
         Ipv4Addr::UNSPECIFIED.into()
     };
@@ -222,8 +148,8 @@ async fn run_in_pod(options: Pod, stop: impl Future<Output = ()>) -> anyhow::Res
         roots: Roots::system(None)?,
         memory: Memory::new(&limits, || HEAP.allocated()),
         transparent,
-        proxy: ipv6.into_iter().chain([bind((Ipv4Addr::LOCALHOST, PROXY_PORT)).await?]).collect(),
-        admin: bind((any, ADMIN_PORT)).await?,
+        proxy: ipv6.into_iter().chain([bind((Ipv4Addr::LOCALHOST, PROXY_PORT))?]).collect(),
+        admin: bind((any, ADMIN_PORT))?,
     };
     tls::publish(&config.authority, &config.roots, &public_dir)?;
     pod::share_trust_tools(&public_dir)?;

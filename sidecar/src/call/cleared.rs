@@ -1,0 +1,50 @@
+//! Leave to forward a request. It comes only from a judgement that passes or a passthrough entry.
+
+use std::sync::Arc;
+
+use callward_engine::labels::{Decision, Mode};
+use callward_engine::reach::Opening;
+use callward_engine::{Engine, Judgement};
+use uuid::Uuid;
+
+use super::Exchange;
+
+pub(super) struct Cleared {
+    engine: Arc<Engine>,
+    judgement: Option<Judgement>,
+}
+
+impl Cleared {
+    #[expect(clippy::result_large_err, reason = "both sides hold the judgement")]
+    pub fn by(engine: Arc<Engine>, judgement: Judgement) -> Result<Self, Judgement> {
+        if judgement.passes() {
+            Ok(Self { engine, judgement: Some(judgement) })
+        } else {
+            Err(judgement)
+        }
+    }
+
+    pub fn as_passthrough(exchange: &Exchange) -> Option<Self> {
+        let passage = exchange.passage.as_ref().filter(|found| found.opening != Opening::Shadow)?;
+        exchange.sidecar.metrics.relayed(&passage.opening);
+        Some(Self { engine: passage.engine.clone(), judgement: None })
+    }
+
+    /// The decision that the agent is told of: the strictest that was enforced.
+    pub fn stamp(&self) -> Option<(Decision, Uuid)> {
+        let judgement = self.judgement.as_ref()?;
+        let enforced = judgement.enforced().map(|decided| (decided.verdict.decision, decided.id));
+        enforced.max().or_else(|| Some((Decision::Allow, judgement.decided.first()?.id)))
+    }
+
+    /// The records that get an outcome: those that were enforced, or else the shadow ones.
+    pub fn ids(&self) -> Vec<Uuid> {
+        let all = || self.judgement.iter().flat_map(|judgement| &judgement.decided);
+        let mode = all().next().map_or(Mode::Enforce, |first| first.mode);
+        all().filter(|decided| decided.mode == mode).map(|decided| decided.id).collect()
+    }
+
+    pub fn into_parts(self) -> (Arc<Engine>, Option<Judgement>) {
+        (self.engine, self.judgement)
+    }
+}
