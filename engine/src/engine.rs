@@ -4,25 +4,21 @@ use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use http::request::Parts;
 use jiff::Timestamp;
 use serde_json::json;
 use serde_json::value::RawValue;
-use uuid::Uuid;
 
 use crate::audit::{Attempt, Digest};
 use crate::bundle::Bundle;
-use crate::compile::{Server, compile};
+use crate::compile::{Compiled, Server, compile};
 use crate::decide::{Cause, Hearing, Verdict};
 use crate::fault::{Fault, Reason};
-use crate::labels::{AgentClass, Decision, Environment, Mode};
+use crate::labels::{Decision, Environment, Mode};
 use crate::limits::Limits;
-use crate::normalize::mcp::Messages;
-use crate::normalize::{
-    Arguments, Body, Call, Json, Normalized, Origin, Place, Request, Standing, normalize,
-};
+use crate::normalize::{Arguments, Body, Call, Normalized, Place, Request, Standing, normalize};
 use crate::policy::{FieldError, FileError};
 use crate::set::PolicySet;
+use crate::{Decided, Judgement};
 
 #[derive(Debug)]
 pub struct Engine {
@@ -33,8 +29,6 @@ pub struct Engine {
     pub(crate) backends: Vec<SocketAddr>,
     /// The agent, as records show it.
     pub(crate) identity: Box<RawValue>,
-    /// The agent, as conditions see it.
-    agent: Json,
     version: String,
     limits: Limits,
 }
@@ -43,112 +37,15 @@ pub struct Engine {
 #[derive(Debug, PartialEq, Eq)]
 pub struct NeedsBody;
 
-/// What becomes of one request.
-#[derive(Debug)]
-pub struct Judgement {
-    pub time: Timestamp,
-    pub attempt: Attempt,
-    /// One for each record to write: those that are enforced, then those in shadow mode.
-    pub decided: Vec<Decided>,
-    /// The MCP messages in the request. If it does not pass, `decided` starts with one for each.
-    pub messages: Option<Messages>,
-    /// The declared server that the request is for.
-    pub server: Option<Arc<Server>>,
-    /// Whether the request is for an MCP endpoint.
-    pub is_mcp: bool,
-}
-
-#[derive(Debug)]
-pub struct Decided {
-    pub id: Uuid,
-    pub mode: Mode,
-    pub call: Call,
-    pub digest: Option<Digest>,
-    pub verdict: Verdict,
-}
-
-impl Judgement {
-    fn new(attempt: Attempt, time: Timestamp) -> Self {
-        Self { time, attempt, decided: Vec::new(), messages: None, server: None, is_mcp: false }
-    }
-
-    pub fn enforced(&self) -> impl Iterator<Item = &Decided> {
-        self.decided.iter().filter(|decided| decided.mode == Mode::Enforce)
-    }
-
-    /// Nothing is forwarded unless all of it may pass.
-    pub fn passes(&self) -> bool {
-        self.enforced().all(|decided| decided.verdict.decision.passes())
-    }
-
-    /// Denies whatever would have passed.
-    pub fn overrule(&mut self, fault: &Fault) {
-        self.decided.retain(|decided| decided.mode == Mode::Enforce);
-        let calls = self.messages.as_ref().map_or(1, |messages| messages.all.len());
-        if self.decided.len() != calls {
-            self.decided =
-                (0..calls).map(|_| Decided::refusal(Mode::Enforce, fault, self.time)).collect();
-        }
-        for decided in self.decided.iter_mut().filter(|decided| decided.verdict.decision.passes()) {
-            decided.verdict = Verdict::fault(fault.clone());
-        }
-    }
-}
-
-impl Decided {
-    fn new(
-        mode: Mode,
-        call: Call,
-        digest: Option<Digest>,
-        verdict: Verdict,
-        now: Timestamp,
-    ) -> Self {
-        let (seconds, nanoseconds) =
-            (now.as_second().unsigned_abs(), now.subsec_nanosecond().unsigned_abs());
-        let id = Uuid::new_v7(uuid::Timestamp::from_unix(uuid::NoContext, seconds, nanoseconds));
-        Self { id, mode, call, digest, verdict }
-    }
-
-    fn refusal(mode: Mode, fault: &Fault, now: Timestamp) -> Self {
-        Self::new(mode, Call::refused(fault.clone()), None, Verdict::fault(fault.clone()), now)
-    }
-}
-
 impl Engine {
     pub fn new(bundle: &Bundle, limits: Limits) -> Result<Self, FileError> {
-        let cluster = bundle.cluster();
-        let mut sorted: Vec<_> = bundle.policies.iter().collect();
-        sorted.sort_by_cached_key(|policy| (policy.kind, policy.name.clone(), policy.version()));
-        let mut tools = 0;
-        let policies = sorted.into_iter().map(|policy| {
-            let failure = |error| FileError::Policy { policy: policy.to_string(), error };
-            let compiled = compile(policy, &cluster, &limits).map_err(failure)?;
-            tools += policy.spec.tool_count();
-            if tools > limits.tools {
-                let cause = format!(
-                    "the pod's policies have more than the limit of {} tools",
-                    limits.tools
-                );
-                return Err(failure(FieldError::new("spec.servers", cause)));
-            }
-            Ok(Arc::new(compiled))
-        });
-        let policies = policies.collect::<Result<Vec<_>, _>>()?;
+        let policies = compile_all(bundle, &limits)?;
         let versions: Vec<_> = policies.iter().map(|policy| policy.version.as_str()).collect();
         let version = match versions.as_slice() {
             [only] => (*only).to_owned(),
             all => Digest::of_json(&all).short(),
         };
-        let class = policies
-            .iter()
-            .filter(|policy| policy.mode == Mode::Enforce)
-            .filter_map(|policy| policy.agent_class)
-            .max();
         let agent = &bundle.agent;
-        let mut variable = json!(agent);
-        variable
-            .as_object_mut()
-            .map(|agent| agent.insert("class".into(), json!(class.unwrap_or(AgentClass::General))));
         let identity = json!({
             "namespace": agent.namespace,
             "pod": agent.pod,
@@ -157,12 +54,11 @@ impl Engine {
         });
         let detail = "This agent's policy has an error, so no tool is available until it is fixed.";
         Ok(Self {
-            enforced: PolicySet::enforced(&policies, bundle.environment, &cluster),
-            shadow: PolicySet::shadow(&policies, bundle.environment, &cluster),
+            enforced: PolicySet::enforced(&policies, bundle),
+            shadow: PolicySet::shadow(&policies, bundle),
             broken: (!bundle.broken.is_empty()).then(|| Fault::new(Reason::InvalidPolicy, detail)),
             backends: bundle.backends.clone(),
             identity: serde_json::value::to_raw_value(&identity).unwrap_or_default(),
-            agent: Json::from_canonical(variable.to_string()),
             version,
             limits,
         })
@@ -202,7 +98,7 @@ impl Engine {
         }
         let judge = || {
             let mut judgement = Judgement::new(attempt(), now);
-            self.judge_with(&self.enforced, request, &mut judgement)?;
+            self.enforce(request, &mut judgement)?;
             self.shadow
                 .iter()
                 .try_for_each(|shadow| self.judge_with(shadow, request, &mut judgement))?;
@@ -229,6 +125,19 @@ impl Engine {
         }
     }
 
+    /// A body that is too large to read still streams if only a shadow policy asked for it.
+    fn enforce(&self, request: &Request, judgement: &mut Judgement) -> Result<(), NeedsBody> {
+        let is_too_large =
+            matches!(request.body, Body::Failed(it) if it.reason == Reason::TooLarge);
+        if is_too_large && self.shadow.is_some() {
+            let streamed = Request { body: Body::Unread, ..*request };
+            if self.judge_with(&self.enforced, &streamed, judgement).is_ok() {
+                return Ok(());
+            }
+        }
+        self.judge_with(&self.enforced, request, judgement)
+    }
+
     fn judge_with(
         &self,
         set: &PolicySet,
@@ -236,17 +145,16 @@ impl Engine {
         judgement: &mut Judgement,
     ) -> Result<(), NeedsBody> {
         let now = judgement.time;
-        if set.judges().next().is_none() && set.open {
+        if set.stops_nothing() {
             return Ok(());
         }
         let Normalized { place, messages, calls } = normalize(set, request, &self.limits)?;
-        let verdicts = calls.iter().map(|call| match (&call.standing, &place) {
-            (Standing::Refused(fault), _) => Ok(Some(Verdict::fault(fault.clone()))),
-            (Standing::Tool, Some(place)) => {
-                self.hearing(set, place, request.head, call, now).decide()
+        let verdicts = calls.iter().map(|call| match (&place, &call.standing) {
+            (Some(place), _) => {
+                Hearing { set, place, head: request.head, call, now, at_best: false }.decide()
             }
-            (Standing::Tool, None) => Ok(Some(Verdict::fault(Fault::internal()))),
-            (Standing::Protocol, _) => Ok(None),
+            (None, Standing::Refused(fault)) => Ok(Some(Verdict::fault(fault.clone()))),
+            (None, _) => Ok(Some(Verdict::fault(Fault::internal()))),
         });
         let verdicts = verdicts.collect::<Result<Vec<_>, _>>()?;
         let passes = verdicts.iter().flatten().all(|verdict| verdict.decision.passes());
@@ -276,34 +184,17 @@ impl Engine {
         Ok(())
     }
 
-    fn hearing<'a>(
-        &'a self,
-        set: &'a PolicySet,
-        place: &'a Place,
-        head: &'a Parts,
-        call: &'a Call,
-        now: Timestamp,
-    ) -> Hearing<'a> {
-        Hearing { set, place, head, call, agent: &self.agent, now, at_best: false }
-    }
-
     /// Whether some call of an MCP server's tool could get past the policies, if need be with approval.
     pub fn offers(&self, server: &Server, tool: &str, now: Timestamp) -> bool {
-        let call = http::Request::post(format!("{}/", server.path.replace(' ', "%20"))).body(());
-        let Ok((head, ())) = call.map(http::Request::into_parts) else { return false };
-        let origin: &Origin = &server.origin;
-        let request =
-            Request { head: &head, origin, announced_by: Some(server), body: Body::Unread };
-        let Ok(place) = Place::find(&self.enforced, &request) else { return false };
-        let call = place.describe_tool(tool);
-        let hearing =
-            Hearing { at_best: true, ..self.hearing(&self.enforced, &place, &head, &call, now) };
-        let is_denied = |verdict: Option<Verdict>| {
-            verdict.is_some_and(|verdict| verdict.decision == Decision::Deny)
-        };
-        self.broken.is_none()
-            && matches!(call.standing, Standing::Tool)
-            && !hearing.decide().is_ok_and(is_denied)
+        let (mut head, ()) = http::Request::new(()).into_parts();
+        (head.method, head.uri) = (http::Method::POST, server.url.clone());
+        let (set, origin) = (&self.enforced, &server.origin);
+        let request = Request { head: &head, origin, announced_by: None, body: Body::Unread };
+        let Ok(place) = Place::find(set, &request) else { return false };
+        let call = place.describe(|server| server.tools.get(tool).cloned());
+        let at_best = Hearing { set, place: &place, head: &head, call: &call, now, at_best: true };
+        let is_denied = |verdict: Verdict| verdict.decision == Decision::Deny;
+        self.broken.is_none() && !at_best.decide().ok().flatten().is_some_and(is_denied)
     }
 
     /// Whether all ToolPolicies are in shadow mode, so that undeclared calls go through.
@@ -313,8 +204,28 @@ impl Engine {
 
     /// Whether any policy is enforced, and so whether tool lists are filtered.
     pub fn enforces(&self) -> bool {
-        !self.enforced.open || self.enforced.judges().next().is_some()
+        !self.enforced.stops_nothing()
     }
+}
+
+/// In one fixed order, ToolPolicies first, so that the order in the bundle never shows.
+fn compile_all(bundle: &Bundle, limits: &Limits) -> Result<Vec<Arc<Compiled>>, FileError> {
+    let cluster = bundle.cluster();
+    let mut sorted: Vec<_> = bundle.policies.iter().collect();
+    sorted.sort_by_cached_key(|policy| (policy.kind, policy.name.clone(), policy.version()));
+    let mut tools = 0;
+    let policies = sorted.into_iter().map(|policy| {
+        let failure = |error| FileError::Policy { policy: policy.to_string(), error };
+        let compiled = compile(policy, &cluster, limits).map_err(failure)?;
+        tools += policy.spec.tool_count();
+        if tools > limits.tools {
+            let cause =
+                format!("the pod's policies have more than the limit of {} tools", limits.tools);
+            return Err(failure(FieldError::new("spec.servers", cause)));
+        }
+        Ok(Arc::new(compiled))
+    });
+    policies.collect()
 }
 
 fn refused_with_batch(own: Option<Verdict>) -> Verdict {
@@ -331,6 +242,7 @@ fn digest(place: &Place, request: &Request, call: &Call) -> Option<Digest> {
     let (kind, arguments) = match (&call.arguments, request.body) {
         (Arguments::Json(json), _) => ("json", json.text().as_bytes()),
         (_, Body::Whole(body)) if !place.is_mcp() => ("bytes", body),
+        (Arguments::Ambiguous(json), _) => ("json", json.text().as_bytes()),
         _ => return None,
     };
     let server = call.server().map_or("", |server| &server.name);
@@ -338,6 +250,9 @@ fn digest(place: &Place, request: &Request, call: &Call) -> Option<Digest> {
     // On HTTP+SSE the address holds a session id, which is no part of what is asked.
     let uri = Some(&request.head.uri).filter(|_| request.announced_by.is_none());
     let (path, query) = uri.map_or(("", ""), |uri| (uri.path(), uri.query().unwrap_or_default()));
-    let parts = [server, tool, request.head.method.as_str(), path, query, kind].map(str::as_bytes);
+    // Two policies can give one name to different servers.
+    let destination = place.origin.destination.to_string();
+    let parts = [&destination, server, tool, request.head.method.as_str(), path, query, kind]
+        .map(str::as_bytes);
     Some(Digest::of_parts(parts.into_iter().chain([arguments])))
 }

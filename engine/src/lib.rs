@@ -11,6 +11,7 @@ pub mod decide;
 mod engine;
 pub mod explain;
 pub mod fault;
+mod judgement;
 pub mod labels;
 pub mod limits;
 pub mod normalize;
@@ -20,4 +21,5 @@ pub mod reach;
 pub mod score;
 mod set;
 
-pub use engine::{Decided, Engine, Judgement, NeedsBody};
+pub use engine::{Engine, NeedsBody};
+pub use judgement::{Decided, Judgement};

@@ -30,7 +30,7 @@ pub struct Limits {
     /// Tools across all of a pod's policies.
     pub tools: usize,
     pub condition_length: usize,
-    /// Values read plus loop steps taken by one condition.
+    /// Values read plus loop steps taken by one condition. With `split` or `replace`, bytes of text too.
     pub condition_cost: usize,
 }
 

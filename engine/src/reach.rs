@@ -19,23 +19,22 @@ pub enum Opening {
 }
 
 impl Engine {
-    fn servers(&self) -> impl Iterator<Item = &Server> {
-        self.enforced.policies().flat_map(|policy| &policy.servers).map(AsRef::as_ref)
+    fn servers_on(&self, port: u16) -> impl Iterator<Item = &Server> {
+        self.enforced.policies().flat_map(move |policy| policy.servers_on(port))
     }
 
     pub fn has_server_on(&self, port: u16) -> bool {
-        self.servers().any(|server| server.origin.destination.port == port)
+        self.servers_on(port).next().is_some()
     }
 
     /// The servers on a port whose addresses must never be relayed to. Shadow policies block nothing.
     pub fn guarded_servers(&self, port: u16) -> impl Iterator<Item = &Server> {
-        let servers = self.enforced.judges().flat_map(|policy| &policy.servers);
-        servers.map(AsRef::as_ref).filter(move |server| server.origin.destination.port == port)
+        self.enforced.judges().flat_map(move |policy| policy.servers_on(port))
     }
 
     pub fn declares(&self, destination: &Destination) -> bool {
-        let destination = destination.canonical(&self.enforced.cluster);
-        self.servers().any(|server| server.origin.destination == destination)
+        let host = destination.host.canonical(&self.enforced.cluster);
+        self.servers_on(destination.port).any(|server| server.origin.destination.host == host)
     }
 
     /// Whether this is a pod behind a declared Service.

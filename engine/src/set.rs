@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::compile::{Compiled, Site};
-use crate::labels::{AgentClass, Environment, Mode};
-use crate::normalize::{Cluster, Destination, Origin};
+use serde_json::json;
+
+use crate::bundle::Bundle;
+use crate::compile::{Compiled, Server, Site};
+use crate::labels::{AgentClass, Mode};
+use crate::normalize::{Cluster, Destination, Json, Origin};
 use crate::policy::Kind;
 use crate::score::Factors;
 
@@ -15,6 +18,8 @@ pub(crate) struct PolicySet {
     pub cluster: Cluster,
     /// The labels that every call from this pod has at least.
     pub baseline: Factors,
+    /// The agent, as conditions see it.
+    pub agent: Json,
     /// All ToolPolicies are in shadow mode, so whatever no guardrail stops goes through.
     pub open: bool,
 }
@@ -28,39 +33,42 @@ pub(crate) struct Member {
 
 impl PolicySet {
     /// What does happen.
-    pub fn enforced(
-        policies: &[Arc<Compiled>],
-        environment: Environment,
-        cluster: &Cluster,
-    ) -> Self {
+    pub fn enforced(policies: &[Arc<Compiled>], bundle: &Bundle) -> Self {
         let mut granting = policies.iter().filter(|policy| policy.grants()).peekable();
         let open = granting.peek().is_some() && granting.all(|policy| policy.mode == Mode::Shadow);
         let members = policies.iter().filter_map(|policy| {
             let judges = policy.mode == Mode::Enforce;
             (judges || open && policy.grants()).then(|| Member { policy: policy.clone(), judges })
         });
-        Self { open, ..Self::new(Mode::Enforce, members.collect(), environment, cluster) }
+        Self { open, ..Self::new(Mode::Enforce, members.collect(), bundle) }
     }
 
     /// What would happen if every policy were enforced, where that is not so already.
-    pub fn shadow(
-        policies: &[Arc<Compiled>],
-        environment: Environment,
-        cluster: &Cluster,
-    ) -> Option<Self> {
+    pub fn shadow(policies: &[Arc<Compiled>], bundle: &Bundle) -> Option<Self> {
         let members = policies.iter().map(|policy| Member { policy: policy.clone(), judges: true });
         (policies.iter().any(|policy| policy.mode == Mode::Shadow))
-            .then(|| Self::new(Mode::Shadow, members.collect(), environment, cluster))
+            .then(|| Self::new(Mode::Shadow, members.collect(), bundle))
     }
 
-    fn new(mode: Mode, members: Vec<Member>, environment: Environment, cluster: &Cluster) -> Self {
+    fn new(mode: Mode, members: Vec<Member>, bundle: &Bundle) -> Self {
         let stated = members.iter().filter_map(|member| member.policy.agent_class).max();
         let baseline = Factors {
-            environment,
+            environment: bundle.environment,
             agent_class: stated.unwrap_or(AgentClass::CiBot),
             ..Factors::MILDEST
         };
-        Self { mode, members, cluster: cluster.clone(), baseline, open: false }
+        let by_default = (members.iter())
+            .any(|member| member.policy.grants() && member.policy.agent_class.is_none());
+        let class = stated.max(by_default.then_some(AgentClass::General));
+        let mut agent = json!(bundle.agent);
+        agent.as_object_mut().map(|agent| agent.insert("class".into(), json!(class)));
+        let agent = Json::from_canonical(agent.to_string());
+        Self { mode, members, cluster: bundle.cluster(), baseline, agent, open: false }
+    }
+
+    /// Whether every call goes through, as no guardrail has a posture or a rule to judge by.
+    pub fn stops_nothing(&self) -> bool {
+        self.open && self.judges().all(|it| it.posture.is_none() && it.rules.all.is_empty())
     }
 
     pub fn policies(&self) -> impl Iterator<Item = &Arc<Compiled>> {
@@ -81,16 +89,33 @@ impl Compiled {
         self.kind == Kind::ToolPolicy
     }
 
-    /// What this policy declares at a canonical origin. A guardrail on a host's usual port covers
-    /// both HTTP and HTTPS, so that a namespace cannot step aside by declaring the other.
+    /// What this policy declares at a canonical origin. A guardrail covers both HTTP and HTTPS, on
+    /// both usual ports, so that a namespace cannot step aside by declaring the other.
     pub(crate) fn site(&self, origin: &Origin) -> Option<&Site> {
-        self.sites.get(origin).or_else(|| {
-            let Origin { tls, destination: Destination { host, port } } = origin;
-            if self.grants() || *port != Origin::default_port(*tls) {
-                return None;
-            }
-            let destination = Destination { host: host.clone(), port: Origin::default_port(!tls) };
-            self.sites.get(&Origin { tls: !tls, destination })
+        let exact = self.sites.get(origin);
+        if exact.is_some() || self.grants() {
+            return exact;
+        }
+        let Destination { host, port } = &origin.destination;
+        let ports = [*port].into_iter().chain(other_usual_port(*port));
+        ports.flat_map(|port| [(true, port), (false, port)]).find_map(|(tls, port)| {
+            self.sites.get(&Origin { tls, destination: Destination { host: host.clone(), port } })
         })
+    }
+
+    /// The servers that [`Self::site`] finds on a port.
+    pub(crate) fn servers_on(&self, port: u16) -> impl Iterator<Item = &Server> {
+        let ports = [Some(port), other_usual_port(port).filter(|_| !self.grants())];
+        let servers = self.servers.iter().map(AsRef::as_ref);
+        servers
+            .filter(move |server: &&Server| ports.contains(&Some(server.origin.destination.port)))
+    }
+}
+
+fn other_usual_port(port: u16) -> Option<u16> {
+    match port {
+        80 => Some(443),
+        443 => Some(80),
+        _ => None,
     }
 }

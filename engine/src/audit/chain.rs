@@ -41,7 +41,8 @@ impl Chain {
     pub fn after(text: &[u8]) -> Option<Self> {
         String::from_utf8_lossy(text).lines().rev().find_map(|line| {
             let (_, link) = line.rsplit_once(r#","seq":"#)?;
-            let (length, _) = link.split_once(',')?;
+            // Arguments in a line that was cut short cannot look like this: their keys are sorted.
+            let (length, _) = link.split_once(r#","prev":""#)?;
             let (_, head) = link.strip_suffix("\"}")?.rsplit_once(r#","hash":""#)?;
             Some(Self { length: length.parse().ok()?, head: head.parse().ok()? })
         })

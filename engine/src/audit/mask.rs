@@ -18,12 +18,13 @@ static SHAPES: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let shapes = [
         r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?su:.)*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)",
         r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
-        r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+        // It takes the rest of the word, or the shape above would scan that again after each match.
+        r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b[\w-]*",
         r"\b(?:gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|sk-|[sr]k_(?:live|test)_|whsec_|hf_|npm_|AIza|ya29\.)[\w-]{16,}",
         r"(hooks\.slack\.com/|^/services/T[A-Z0-9]+/B[A-Z0-9]+/|/bot\d+:)[\w/-]{16,}",
         r"(\b(?:[Bb]earer|Basic) )[\w.~+/-]{16,}=*",
         r"(://[\w.%+-]*:)[!-.0-?A-~]+(@)",
-        r#"((?i:password|passwd|secret|token|api[_-]?key)["']?\s?[=:]\s?["']?)[!#-%(-+\--:<-~]{4,}"#,
+        r#"((?i:password|passwd|secret|token|(?:api|access|secret|private)[_-]?key)["']?\s?[=:]\s?["']?)[!#-%(-+\--:<-~]{4,}"#,
     ];
     Regex::new(&format!("(?-u){}", shapes.join("|"))).ok()
 });
@@ -49,16 +50,29 @@ fn is_secret(name: &str) -> bool {
         "accesskey",
         "authorization",
     ];
-    const AT_END: [&str; 5] = ["token", "cookie", "signature", "cardnumber", "sessionid"];
-    const WHOLE: [&str; 9] = ["pwd", "pass", "pin", "otp", "auth", "sig", "cvc", "cvv", "ssn"];
-    let mut name = name.to_ascii_lowercase();
-    name.retain(|letter| letter.is_ascii_alphanumeric());
-    // The name of a secret is what an auditor needs to see.
-    let is_reference =
-        ["secretname", "secretid", "secretref", "secretarn"].iter().any(|end| name.ends_with(end));
-    ANYWHERE.iter().any(|word| name.contains(word)) && !is_reference
-        || AT_END.iter().any(|word| name.ends_with(word))
-        || WHOLE.contains(&name.as_str())
+    const AT_END: [&str; 8] = [
+        "token",
+        "cookie",
+        "signature",
+        "cardnumber",
+        "sessionid",
+        "sshkey",
+        "signingkey",
+        "encryptionkey",
+    ];
+    const LAST_WORD: [&str; 9] = ["pwd", "pass", "pin", "otp", "auth", "sig", "cvc", "cvv", "ssn"];
+    // The name of a secret is what an auditor needs to see, and a page's token opens nothing.
+    const HARMLESS: [&str; 7] =
+        ["secretname", "secretid", "secretref", "secretarn", "secretary", "pagetoken", "nexttoken"];
+    let name = name.to_ascii_lowercase();
+    let mut words =
+        name.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    let joined: String = words.clone().collect();
+    let ends_with_any = |ends: &[&str]| ends.iter().any(|end| joined.ends_with(end));
+    let is_suspect = ANYWHERE.iter().any(|word| joined.contains(word))
+        || ends_with_any(&AT_END)
+        || words.next_back().is_some_and(|word| LAST_WORD.contains(&word));
+    is_suspect && !ends_with_any(&HARMLESS)
 }
 
 pub fn write_json(json: &Json, out: &mut Vec<u8>) -> serde_json::Result<()> {
@@ -114,7 +128,7 @@ fn write_object(reader: &mut Jiter, out: &mut Vec<u8>) -> Result<(), Failure> {
         write_string(&text(key), out)?;
         out.push(b':');
         match reader.peek()? {
-            peek if masked => {
+            peek if masked && !matches!(peek, Peek::True | Peek::False | Peek::Null) => {
                 reader.known_skip(peek)?;
                 write_string(MASK, out)?;
             }

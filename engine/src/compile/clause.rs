@@ -40,7 +40,7 @@ struct Matcher {
     data_classes: Vec<DataClass>,
 }
 
-/// A call under one policy's names and one set of labels.
+/// What a `match` looks at.
 pub(crate) struct Subject<'a> {
     pub tool: Option<&'a str>,
     pub server: Option<&'a str>,
@@ -118,6 +118,11 @@ impl Clause {
     pub(crate) fn names_host(&self, host: &Host, cluster: &Cluster) -> bool {
         let matches = |spelling: &String| self.matcher.hosts.iter().any(|p| p.matches(spelling));
         !self.matcher.hosts.is_empty() && host.spellings(cluster).iter().any(matches)
+    }
+
+    /// Whether this looks at the request's method, path or query.
+    pub(crate) fn is_about_http(&self) -> bool {
+        !self.matcher.methods.is_empty() || self.when.as_ref().is_some_and(Condition::reads_address)
     }
 
     /// Whether this denies every call to the hosts that it names, in this environment.

@@ -9,7 +9,7 @@ use rustls_pki_types::pem::PemObject;
 
 use super::{check_names, each, http_method};
 use crate::labels::{Action, AgentClass, Environment};
-use crate::normalize::{Cluster, Origin, Path, mcp};
+use crate::normalize::{Cluster, Origin, Outline, Path, mcp};
 use crate::policy::{self, FieldError, Protocol};
 use crate::score::Factors;
 
@@ -27,6 +27,7 @@ pub struct Server {
     pub path: String,
     /// The only authorities to trust for this server. Empty for the usual ones.
     pub authorities: Arc<[CertificateDer<'static>]>,
+    pub(crate) url: Uri,
     /// The labels of a plain read.
     pub(crate) factors: Factors,
     pub(crate) tools: HashMap<String, Arc<Tool>>,
@@ -38,6 +39,7 @@ pub struct Tool {
     pub name: String,
     pub(crate) factors: Factors,
     pub(crate) upgrade: bool,
+    pub(crate) outline: Outline,
 }
 
 impl Server {
@@ -46,7 +48,7 @@ impl Server {
         agent_class: AgentClass,
         cluster: &Cluster,
     ) -> Result<Self, FieldError> {
-        let (declared, authority, path) =
+        let (url, declared, authority, path) =
             parse_url(&server.url).map_err(|cause| FieldError::new("url", cause))?;
         let factors = Factors {
             environment: server.environment.unwrap_or(Environment::Development),
@@ -59,7 +61,7 @@ impl Server {
             Ok((tool.name.clone(), Arc::new(Tool::compile(tool, server.protocol, factors)?)))
         })?;
         let reads = mcp::READS.iter().filter(|_| server.protocol == Protocol::Mcp);
-        let read = |name: &&str| Arc::new(Tool { name: (*name).into(), factors, upgrade: false });
+        let read = |name: &&str| Arc::new(Tool::new(name, factors, false));
         let authorities = server.tls.as_ref().map(|tls| parse_authorities(&tls.ca, declared.tls));
         Ok(Self {
             name: server.name.clone(),
@@ -68,6 +70,7 @@ impl Server {
             declared,
             authority,
             path,
+            url,
             authorities: authorities.transpose()?.unwrap_or_default().into(),
             factors,
             tools: tools.into_iter().collect(),
@@ -81,6 +84,10 @@ impl Server {
 }
 
 impl Tool {
+    fn new(name: &str, factors: Factors, upgrade: bool) -> Self {
+        Self { name: name.to_owned(), factors, upgrade, outline: Outline::of(name) }
+    }
+
     fn compile(
         tool: &policy::Tool,
         protocol: Protocol,
@@ -112,7 +119,7 @@ impl Tool {
             irreversible: tool.irreversible,
             ..server
         };
-        Ok(Self { name: tool.name.clone(), factors, upgrade: tool.upgrade })
+        Ok(Self::new(&tool.name, factors, tool.upgrade))
     }
 }
 
@@ -124,7 +131,7 @@ impl policy::Tool {
     }
 }
 
-fn parse_url(text: &str) -> Result<(Origin, HeaderValue, String), String> {
+fn parse_url(text: &str) -> Result<(Uri, Origin, HeaderValue, String), String> {
     // The text is not repeated here, as a URL can carry a password or a key.
     if text.contains(['?', '#', '{', '*', '@']) {
         return Err("must be a plain address, without a user, query, fragment or pattern".into());
@@ -136,7 +143,7 @@ fn parse_url(text: &str) -> Result<(Origin, HeaderValue, String), String> {
     let (origin, authority, url) =
         parsed.ok_or_else(|| format!("{text:?} is not a URL such as https://host:port/path"))?;
     let path = Path::parse(url.path()).map_err(|fault| fault.detail)?;
-    Ok((origin, authority, path.plain.trim_end_matches('/').to_owned()))
+    Ok((url, origin, authority, path.plain.trim_end_matches('/').to_owned()))
 }
 
 fn parse_authorities(pem: &str, tls: bool) -> Result<Vec<CertificateDer<'static>>, FieldError> {

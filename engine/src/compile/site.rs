@@ -15,6 +15,7 @@ use crate::policy::{self, FieldError, Protocol};
 pub(crate) struct Site {
     pub servers: Vec<Arc<Server>>,
     routes: HashMap<Method, Routes>,
+    has_final_slash: bool,
 }
 
 #[derive(Debug, Default)]
@@ -79,6 +80,7 @@ impl Site {
         // The path / names the server's url itself, with or without its final slash.
         let bare = Some(server.path.clone()).filter(|base| plain == "/" && !base.is_empty());
         for template in bare.into_iter().chain([format!("{}{plain}", server.path)]) {
+            self.has_final_slash |= template.ends_with('/');
             let route = Arc::new(Route { server: server.clone(), tool: tool.clone(), template });
             (routes.exact.insert(&route.template, route.clone()))
                 .and_then(|()| routes.folded.insert(fold(&route.template), route.clone()))
@@ -120,7 +122,11 @@ impl Site {
         let leads_elsewhere = path.routable_readings().any(|reading| {
             let exact = self.find(method, reading, |routes| &routes.exact);
             let folded = self.find(method, &fold(reading), |routes| &routes.folded);
-            exact.into_iter().chain(folded).any(is_other)
+            // Express takes /admin for its route /admin/.
+            let slashed = (self.has_final_slash.then(|| fold(reading) + "/"))
+                .and_then(|slashed| self.find(method, &slashed, |routes| &routes.folded))
+                .filter(|route| route.template.ends_with('/'));
+            [exact, folded, slashed].into_iter().flatten().any(is_other)
         });
         if leads_elsewhere { Err(ambiguous()) } else { Ok(route) }
     }

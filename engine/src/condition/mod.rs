@@ -7,13 +7,14 @@ mod values;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use cel::common::types::{CelBool, CelString, CelTimestamp};
+use cel::common::types::{CelString, CelTimestamp};
 use cel::common::value::Val;
+use cel::parser::PrattParser;
 use cel::{Context, Deadline, IdedExpr, Interrupt, Value};
 use http::request::Parts;
 use jiff::Timestamp;
 
-use self::reads::{Fields, Reads};
+use self::reads::{DEEPEST, Fields, Reads};
 use self::values::Converter;
 use crate::limits::Limits;
 use crate::normalize::{Arguments, Json, MediaType, alike, form};
@@ -54,12 +55,13 @@ impl Condition {
             return Err(format!("is longer than the limit of {} bytes", limits.condition_length));
         }
         let environment = functions::environment()?;
-        let program = environment.compile(source).map_err(|errors| {
+        // The crate's default parser overflows the stack on a few dozen brackets.
+        let parser = PrattParser::new().enable_optional_syntax(true).max_recursion_depth(DEEPEST);
+        let mut expression = parser.parse(source).map_err(|errors| {
             let describe =
                 |error: &cel::ParseError| format!("column {}: {}", error.pos.1, error.msg);
             errors.errors.first().map(describe).unwrap_or_default()
         })?;
-        let mut expression = program.expression().clone();
         let reads = Reads::prepare(&mut expression, &environment)?;
         Ok(Self { expression, reads, cost: limits.condition_cost })
     }
@@ -69,9 +71,13 @@ impl Condition {
         self.reads.path || self.reads.call.is_some()
     }
 
+    pub fn reads_address(&self) -> bool {
+        self.reads.path || self.reads.query.is_some()
+    }
+
     pub fn holds(&self, inputs: &Inputs) -> Result<bool, ConditionError> {
         let documents = self.documents(inputs)?;
-        let mut converter = Converter::new(self.cost);
+        let mut converter = Converter::new(self.cost, self.reads.expands_text);
         let mut variables: Vec<(&str, Box<dyn Val>)> = Vec::new();
         for (name, document, fields) in &documents {
             let from_agent = !matches!(*name, "call" | "agent");
@@ -102,10 +108,12 @@ impl Condition {
         for (name, value) in variables.into_iter().chain(patterns) {
             context.add_variable_as_val(name, value);
         }
-        let result = Value::resolve_val(&self.expression, &context);
-        let result = result.map_err(|error| failed(self.reads.describe(&error)))?;
-        (result.downcast_ref::<CelBool>().map(|result| *result.inner()))
-            .ok_or_else(|| failed("it gives neither true nor false"))
+        // Unlike `resolve_val`, this heeds the interrupt.
+        match Value::resolve(&self.expression, &context) {
+            Ok(Value::Bool(holds)) => Ok(holds),
+            Ok(_) => Err(failed("it gives neither true nor false")),
+            Err(error) => Err(failed(self.reads.describe(&error))),
+        }
     }
 
     /// The map variables that the condition reads, each with the fields that it reads.
@@ -121,7 +129,7 @@ impl Condition {
                 Arguments::Json(json) | Arguments::Form(json) => json.clone(),
                 Arguments::Unread => return Err(ConditionError::NeedsBody),
                 Arguments::Ambiguous(_) => {
-                    return Err(failed("the body reads both as JSON and as a form"));
+                    return Err(failed("servers could read other arguments from the body"));
                 }
                 Arguments::Opaque(fault) => return Err(failed(fault)),
             };

@@ -6,6 +6,8 @@ use cel::{Env, ExecutionError, IdedExpr};
 
 use super::functions::{self, Pattern};
 
+/// Evaluation recurses, and a stack overflow cannot be caught.
+pub(super) const DEEPEST: u16 = 48;
 const VARIABLES: &str = "args, path, query, headers, call, agent and now";
 const CALL_FIELDS: [&str; 10] = [
     "server",
@@ -39,6 +41,8 @@ pub(super) struct Reads {
     pub agent: Option<Fields>,
     pub path: bool,
     pub now: bool,
+    /// It calls a function that can make many times a text's size out of it.
+    pub expands_text: bool,
     /// Every field name in the condition, at any depth.
     pub names: Vec<String>,
     /// Compiled regular expressions, each under the variable that replaced its text.
@@ -47,7 +51,7 @@ pub(super) struct Reads {
 
 impl Reads {
     pub fn prepare(expression: &mut IdedExpr, environment: &Env) -> Result<Self, String> {
-        let mut walk = Walk { reads: Self::default(), locals: Vec::new(), environment };
+        let mut walk = Walk { reads: Self::default(), locals: Vec::new(), depth: 0, environment };
         walk.visit(expression)?;
         Ok(walk.reads)
     }
@@ -69,6 +73,7 @@ struct Walk<'a> {
     reads: Reads,
     /// The variables of enclosing loops.
     locals: Vec<String>,
+    depth: u16,
     environment: &'a Env,
 }
 
@@ -81,6 +86,16 @@ fn literal_text(expression: &IdedExpr) -> Option<String> {
 
 impl Walk<'_> {
     fn visit(&mut self, expression: &mut IdedExpr) -> Result<(), String> {
+        if self.depth == DEEPEST {
+            return Err(format!("nests more than {DEEPEST} levels deep"));
+        }
+        self.depth += 1;
+        let visited = self.visit_parts(expression);
+        self.depth -= 1;
+        visited
+    }
+
+    fn visit_parts(&mut self, expression: &mut IdedExpr) -> Result<(), String> {
         match &mut expression.expr {
             Expr::Literal(_) => Ok(()),
             Expr::Ident(name) => self.variable(name, None),
@@ -169,6 +184,7 @@ impl Walk<'_> {
             call.target.iter_mut().try_for_each(|target| self.visit(target))?;
             call.args.iter_mut().try_for_each(|argument| self.visit(argument))?;
         }
+        self.reads.expands_text |= name == "split" || name == "replace";
         if name == functions::MATCHES {
             call.args.last_mut().map(|pattern| self.compile_pattern(pattern)).transpose()?;
         }

@@ -15,11 +15,13 @@ type Converted = Result<Box<dyn Val>, ConditionError>;
 
 pub(super) struct Converter {
     remaining: usize,
+    /// Each byte of text costs as much as a value, since it may become one.
+    counts_bytes: bool,
 }
 
 impl Converter {
-    pub fn new(cost: usize) -> Self {
-        Self { remaining: cost }
+    pub fn new(cost: usize, counts_bytes: bool) -> Self {
+        Self { remaining: cost, counts_bytes }
     }
 
     pub fn remaining(&self) -> usize {
@@ -53,8 +55,12 @@ impl Converter {
     }
 
     fn value(&mut self, json: &Json, names: &[String]) -> Converted {
-        self.remaining =
-            self.remaining.checked_sub(1).ok_or_else(|| failed("it costs more than the limit"))?;
+        let is_text = json.text().starts_with('"');
+        let cost = if self.counts_bytes && is_text { json.text().len() } else { 1 };
+        self.remaining = self
+            .remaining
+            .checked_sub(cost)
+            .ok_or_else(|| failed("it costs more than the limit"))?;
         if json.is_object() {
             return self.object(json, None, names);
         }

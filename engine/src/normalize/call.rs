@@ -23,7 +23,7 @@ pub struct Call {
 pub enum Standing {
     /// A tool call, to be decided.
     Tool,
-    /// Part of MCP's own traffic. It passes, unrecorded.
+    /// Part of MCP's own traffic. It passes unrecorded, unless a guardrail objects.
     Protocol,
     Refused(Fault),
 }
@@ -33,7 +33,7 @@ pub enum Arguments {
     None,
     Json(Json),
     Form(Json),
-    /// JSON that a form parser would find other fields in.
+    /// JSON in which another kind of server would find other fields.
     Ambiguous(Json),
     /// Bytes with no fields, and why they have none.
     Opaque(Fault),

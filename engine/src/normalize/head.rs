@@ -33,6 +33,10 @@ pub fn wants_upgrade(head: &Parts) -> bool {
 }
 
 pub(super) fn check(head: &Parts) -> Result<(), Fault> {
+    // Django and Flask read `delete` as DELETE.
+    if head.method.as_str().contains(|letter: char| letter.is_ascii_lowercase()) {
+        return Err(Fault::malformed("The method must be written in capitals."));
+    }
     // Go reads the first of two, and Node and Python the last or both.
     for name in [CONTENT_TYPE, CONTENT_ENCODING] {
         let mut values = head.headers.get_all(&name).into_iter();

@@ -8,6 +8,8 @@ use crate::limits::Limits;
 /// The pseudo-tools that read a server's resources and prompts.
 pub const READS: [&str; 2] = ["resources/read", "prompts/get"];
 
+const ENVELOPE: [&str; 7] = ["id", "method", "params", "result", "error", "jsonrpc", "_meta"];
+
 /// Lifecycle and listing requests, across all revisions.
 const PROTOCOL_METHODS: [&str; 16] = [
     "initialize",
@@ -78,8 +80,13 @@ impl Messages {
 
 impl Message {
     fn read(message: &Json) -> Self {
-        let ([id, method, params, result, error, _], spelling) =
-            fields(message, ["id", "method", "params", "result", "error", "jsonrpc"]);
+        let ([id, method, params, result, error, _, _], spelling) = fields(message, ENVELOPE);
+        // If the endpoint were a REST route after all, other members would be unjudged arguments.
+        let spelling = spelling.and_then(|()| {
+            let is_bare = message.members().all(|(key, _)| ENVELOPE.contains(&key.as_ref()));
+            let detail = "The message has a member that JSON-RPC does not define.";
+            is_bare.then_some(()).ok_or_else(|| Fault::malformed(detail))
+        });
         let id = id.filter(|id| !id.is_null());
         let intent = spelling.and_then(|()| match &method {
             None if result.is_some() || error.is_some() => Ok(Intent::Protocol),

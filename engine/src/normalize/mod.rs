@@ -26,7 +26,7 @@ pub use self::head::{origin_of, wants_upgrade};
 pub use self::json::{Json, JsonError};
 use self::mcp::{Intent, Message, Messages};
 pub use self::media::MediaType;
-pub(crate) use self::name::{alike, fold_case};
+pub(crate) use self::name::{Outline, alike, fold_case};
 pub use self::origin::{Cluster, Destination, Host, Origin};
 pub use self::overrides::FormWatch;
 pub use self::path::Path;
@@ -126,6 +126,9 @@ fn mcp_calls(
         _ => return Err(Fault::malformed("An MCP message must be sent with POST.")),
     }
     media::check_charset(&head.headers, body)?;
+    if rest::could_also_be_fields(MediaType::of(&head.headers), body) {
+        return Err(Fault::malformed("An MCP message must be sent as application/json."));
+    }
     let messages = Messages::parse(body, limits)?;
     let calls = messages.all.iter().map(|message| mcp_call(place, head, message)).collect();
     Ok((Some(messages), calls))
@@ -145,6 +148,11 @@ fn mcp_call(place: &Place, head: &Parts, message: &Message) -> Call {
             Call { arguments: Arguments::Json(params.clone()), ..place.describe(read) }
         }
     };
+    // A REST server would take the whole message for the arguments.
+    if place.has_guarded_route() {
+        let arguments = call.arguments.json().cloned().unwrap_or_else(Json::empty_object);
+        call.arguments = Arguments::Ambiguous(arguments);
+    }
     if let Err(fault) = mcp_headers::check(&head.headers, message) {
         call.standing = Standing::Refused(fault);
     }

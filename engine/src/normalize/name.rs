@@ -1,16 +1,22 @@
 //! Names that differ for us and are the same to some server.
 
-/// The letters of a field's name that every server cares about.
+/// The parts of a field's name: form parsers read `card[number]` as a field inside `card`, and
+/// `amount[]` as `amount`. C strings end at NUL.
+fn parts(name: &str) -> impl Iterator<Item = &str> {
+    let name = name.split('\0').next().unwrap_or(name).trim_start_matches([' ', '[', ']']);
+    let parts = name.split('[').map(|part| part.split(']').next().unwrap_or(part));
+    parts.enumerate().map_while(|(index, part)| (index == 0 || !part.is_empty()).then_some(part))
+}
+
+/// The letters of a name that every server cares about.
 ///
-/// Go and .NET ignore case, protobuf reads `dry_run` as `dryRun`, CGI reads `-` as `_`, form
-/// parsers read `amount[]` as `amount`, and C strings end at NUL. A leading `_` stays: `_id` is
-/// nowhere `id`.
+/// Go and .NET ignore case, protobuf reads `dry_run` as `dryRun`, CGI reads `-` as `_`, and PHP
+/// reads `.` as `_`. A leading `_` stays: `_id` is nowhere `id`.
 fn essence(name: &str) -> impl Iterator<Item = char> {
-    let name = name.trim_start_matches([' ', '[', ']']);
-    let name = name.split(['[', ']', '\0']).next().unwrap_or(name);
-    (name.chars().enumerate())
-        .filter(|&(index, letter)| index == 0 || !matches!(letter, '_' | '-' | '.' | ' '))
-        .map(|(_, letter)| fold_case(letter))
+    name.chars().enumerate().filter_map(|(index, letter)| match letter {
+        '_' | '-' | '.' | ' ' => (index == 0).then_some('_'),
+        letter => Some(fold_case(letter)),
+    })
 }
 
 /// Goes through upper case first, which makes the long s an s, as Go and Java do.
@@ -21,21 +27,23 @@ pub(crate) fn fold_case(letter: char) -> char {
     letter.to_uppercase().flat_map(char::to_lowercase).next().unwrap_or(letter)
 }
 
-/// Whether some server would take one field's name for the other.
+/// Whether some server would take one field for the other, or for a part of it.
 pub(crate) fn alike(a: &str, b: &str) -> bool {
-    essence(a).eq(essence(b))
+    parts(a).zip(parts(b)).all(|(a, b)| essence(a).eq(essence(b)))
 }
 
-/// The declared tool that a person might take `name` for: the longest that it starts with, apart
-/// from case, spaces and look-alike letters.
-pub(crate) fn resembled<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let outline = |name: &str| -> String {
+/// A tool's name as a person sees it: apart from case, spaces and look-alike letters.
+#[derive(Debug)]
+pub(crate) struct Outline(String);
+
+impl Outline {
+    pub fn of(name: &str) -> Self {
         let letters = name.chars().take(256).filter(|letter| letter.is_alphanumeric());
         let lower: String = letters.map(fold_case).collect();
-        unicode_security::skeleton(&lower).collect()
-    };
-    let name = outline(name);
-    known
-        .filter(|known| name.starts_with(&outline(known)))
-        .max_by_key(|known| (known.len(), *known))
+        Self(unicode_security::skeleton(&lower).collect())
+    }
+
+    pub fn starts_with(&self, other: &Self) -> bool {
+        !other.0.is_empty() && self.0.starts_with(&other.0)
+    }
 }

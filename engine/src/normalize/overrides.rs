@@ -54,7 +54,10 @@ pub struct FormWatch {
 }
 
 static METHOD_FIELD: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let urlencoded = r"[&;](\+|%20| ){0,16}(_|%5f|\.)(m|%[46]d)(e|%[46]5)(t|%[57]4)(h|%[46]8)(o|%[46]f)(d|%[46]4)(=|\[|%5b)";
+    // PHP skips any number of spaces before a name, and Rack any number of brackets.
+    let padding = r"([+ \[\]]|%20|%5[bd])";
+    let name = r"(_|%5f|\.|%2e)(m|%[46]d)(e|%[46]5)(t|%[57]4)(h|%[46]8)(o|%[46]f)(d|%[46]4)";
+    let urlencoded = format!(r"([&;]{padding}{{0,15}}|{padding}{{16}}){name}([=\[\]]|%5[bd]|%00)");
     let multipart = r#"(content-disposition:\s{0,16}|;\s{0,16})name\*?\s{0,16}=\s{0,16}"?(utf-8'')?\\?_method["\s;]"#;
     Regex::new(&format!("(?i-u){urlencoded}|{multipart}")).ok()
 });

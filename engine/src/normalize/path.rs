@@ -15,10 +15,8 @@ pub struct Path {
     pub others: Vec<String>,
 }
 
-/// What servers do to a path before they route it. A server may do any of these, in this order.
-const LENIENCIES: [fn(&str) -> String; 8] = [
-    decode,
-    decode,
+/// What servers do to a path before they route it. A chain of them may do any of these, in any order.
+const LENIENCIES: [fn(&str) -> String; 6] = [
     decode,
     |path| path.replace('\\', "/"),
     |path| path.split(['?', '#', '\0']).next().unwrap_or(path).to_owned(),
@@ -26,6 +24,9 @@ const LENIENCIES: [fn(&str) -> String; 8] = [
     |path| each_segment(path, trim),
     drop_empty_segments,
 ];
+
+/// Each reading is routed and shown to conditions, so their number bounds the work.
+const MOST_READINGS: usize = 64;
 
 impl Path {
     pub fn parse(raw: &str) -> Result<Self, Fault> {
@@ -36,14 +37,7 @@ impl Path {
         if raw.bytes().all(is_simple) && !raw.contains("//") && !raw.ends_with('/') {
             return Ok(Self { plain: raw.to_owned(), others: Vec::new() });
         }
-        let mut readings = vec![decode_segments(raw)?];
-        for leniency in LENIENCIES {
-            for reading in readings.iter().map(|path| leniency(path)).collect::<Vec<_>>() {
-                if !readings.contains(&reading) {
-                    readings.push(reading);
-                }
-            }
-        }
+        let mut readings = all_readings(decode_segments(raw)?)?;
         let mut segments = readings.iter().flat_map(|reading| reading.split('/'));
         if segments.any(|segment| segment == "." || segment == "..") {
             return Err(Fault::malformed("The path has a . or .. segment, so write it without."));
@@ -62,6 +56,20 @@ impl Path {
         });
         self.readings().chain(stems)
     }
+}
+
+/// `plain` comes first.
+fn all_readings(plain: String) -> Result<Vec<String>, Fault> {
+    let mut readings = vec![plain];
+    for next in 0..MOST_READINGS {
+        let Some(path) = readings.get(next) else { return Ok(readings) };
+        for reading in LENIENCIES.map(|leniency| leniency(path)) {
+            if !readings.contains(&reading) {
+                readings.push(reading);
+            }
+        }
+    }
+    Err(Fault::malformed("The path could be read in too many ways, so write it plainly."))
 }
 
 pub(crate) fn decode(text: &str) -> String {

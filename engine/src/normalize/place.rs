@@ -5,8 +5,7 @@ use std::sync::Arc;
 use http::Method;
 use http::request::Parts;
 
-use super::name::resembled;
-use super::{Call, Description, Origin, Path, Request, Standing, fold_case, head};
+use super::{Call, Description, Origin, Outline, Path, Request, Standing, fold_case, head};
 use crate::compile::{Compiled, Server, Site, Tool};
 use crate::fault::{Fault, Reason};
 use crate::set::PolicySet;
@@ -68,30 +67,30 @@ impl<'a> Place<'a> {
         self.views.iter().any(|view| view.endpoint.is_some())
     }
 
+    /// Whether a guardrail takes this for a REST route, whatever a namespace says.
+    pub fn has_guarded_route(&self) -> bool {
+        self.views.iter().any(|view| !view.policy.grants() && view.route.is_some())
+    }
+
+    /// The views of ToolPolicies.
+    fn granting(&self) -> impl Iterator<Item = &View<'a>> {
+        self.views.iter().filter(|view| view.policy.grants())
+    }
+
     /// The server to dial. Only a ToolPolicy can name one.
     pub fn server(&self) -> Option<&'a Arc<Server>> {
-        let granting = || self.views.iter().filter(|view| view.policy.grants());
-        (granting().find_map(|view| view.endpoint.or(view.route.map(|(server, _)| server))))
-            .or_else(|| granting().find_map(|view| view.site.servers.first()))
+        (self.granting().find_map(|view| view.endpoint.or(view.route.map(|(server, _)| server))))
+            .or_else(|| self.granting().find_map(|view| view.site.servers.first()))
     }
 
     pub fn is_discovery(&self, head: &Parts) -> bool {
-        let Some(path) =
-            Some(self.path.plain.trim_end_matches('/')).filter(|_| head.method == Method::GET)
-        else {
-            return false;
-        };
-        let servers = self
-            .views
-            .iter()
-            .filter(|view| view.policy.grants())
-            .flat_map(|view| view.site.endpoints());
-        servers.into_iter().any(|server| {
-            DISCOVERY.iter().any(|well_known| {
-                let rest = path.strip_prefix(well_known).or_else(|| path.strip_suffix(well_known));
-                rest.is_some_and(|rest| rest.is_empty() || rest == server.path)
-            })
-        })
+        let path = self.path.plain.trim_end_matches('/');
+        let mut rests = DISCOVERY.iter().filter_map(|well_known| {
+            path.strip_prefix(well_known).or_else(|| path.strip_suffix(well_known))
+        });
+        let endpoints = || self.granting().flat_map(|view| view.site.endpoints());
+        head.method == Method::GET
+            && rests.any(|rest| endpoints().any(|server| rest.is_empty() || rest == server.path))
     }
 
     pub fn describe_route(&self) -> Call {
@@ -101,8 +100,7 @@ impl<'a> Place<'a> {
     /// MCP's own traffic is a tool call after all, if another policy has a route for it.
     pub fn describe_protocol(&self) -> Call {
         let mut call = self.describe_route();
-        let granted = self.set.open
-            || self.views.iter().any(|view| view.policy.grants() && view.endpoint.is_some());
+        let granted = self.set.open || self.granting().any(|view| view.endpoint.is_some());
         if granted || !self.is_mcp() {
             call.standing = if call.tool().is_some() { Standing::Tool } else { Standing::Protocol };
         }
@@ -114,15 +112,21 @@ impl<'a> Place<'a> {
 
     pub fn describe_tool(&self, name: &str) -> Call {
         let mut call = self.describe(|server| server.tools.get(name).cloned());
-        let endpoints = || {
-            self.views.iter().filter(|view| view.policy.grants()).filter_map(|view| view.endpoint)
-        };
         if call.tool().is_none() {
-            let listed = endpoints().flat_map(|server| server.tools.keys()).map(String::as_str);
-            call.resembles = resembled(name, listed).map(Into::into);
+            call.resembles = self.resembled(name);
             call.requested = Some(name.chars().take(256).collect());
         }
         call
+    }
+
+    /// The listed tool that a person might take `name` for: the longest that it starts with.
+    fn resembled(&self, name: &str) -> Option<String> {
+        let outline = Outline::of(name);
+        let endpoints = self.granting().filter_map(|view| view.endpoint);
+        (endpoints.flat_map(|server| server.tools.values()))
+            .filter(|tool| outline.starts_with(&tool.outline))
+            .max_by_key(|tool| (tool.name.len(), &tool.name))
+            .map(|tool| tool.name.clone())
     }
 
     /// Collects each policy's description. `mcp_tool` finds the call among an MCP server's tools.

@@ -16,19 +16,21 @@ pub(super) fn arguments(head: &Parts, body: &[u8], limits: &Limits) -> Result<Ar
     if let Some(mut watch) = FormWatch::of(head) {
         watch.check(body)?;
     }
+    // Many servers read JSON whatever the declared type or charset, and `curl -d` declares a form.
+    let parsed = Json::parse(body, limits.json_depth);
+    match parsed {
+        Ok(ref json) => overrides::check_json(head, json)?,
+        Err(error) if error != JsonError::Syntax && declared == MediaType::Json => {
+            return Err(error.into());
+        }
+        Err(_) => {}
+    }
     if let Err(fault) = media::check_charset(&head.headers, body) {
         return Ok(Arguments::Opaque(fault));
     }
-    // Many servers read JSON whatever the declared type, and `curl -d` declares a form.
-    Ok(match Json::parse(body, limits.json_depth) {
+    Ok(match parsed {
         Ok(json) if could_also_be_fields(declared, body) => Arguments::Ambiguous(json),
-        Ok(json) => {
-            overrides::check_json(head, &json)?;
-            Arguments::Json(json)
-        }
-        Err(JsonError::DuplicateKey) if declared == MediaType::Json => {
-            return Err(JsonError::DuplicateKey.into());
-        }
+        Ok(json) => Arguments::Json(json),
         Err(JsonError::Syntax) if declared == MediaType::Form && !starts_like_json(body) => {
             form::parse(body).map_or_else(Arguments::Opaque, Arguments::Form)
         }
@@ -37,7 +39,7 @@ pub(super) fn arguments(head: &Parts, body: &[u8], limits: &Limits) -> Result<Ar
 }
 
 /// A JSON string can hold `&amount=9`, or a whole multipart section.
-fn could_also_be_fields(declared: MediaType, body: &[u8]) -> bool {
+pub(super) fn could_also_be_fields(declared: MediaType, body: &[u8]) -> bool {
     match declared {
         MediaType::Form | MediaType::Absent => {
             body.iter().any(|byte| b"&;".contains(byte)) && body.contains(&b'=')
