@@ -1,0 +1,14 @@
+//! The engine through its public interface: policies and a request in, a decision and a record out.
+#![expect(clippy::unwrap_used, clippy::indexing_slicing, reason = "a test fails by panicking")]
+
+mod clauses;
+mod conditions;
+mod errors;
+mod guardrails;
+mod mcp;
+mod policies;
+mod postures;
+mod properties;
+mod records;
+mod rest;
+mod support;
