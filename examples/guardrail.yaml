@@ -6,7 +6,8 @@ metadata:
   name: production-guardrail
 spec:
   namespaceSelector:
-    matchLabels: {callward.dev/environment: production}
+    matchExpressions: # production has many spellings, so name the namespaces to leave out
+      - {key: callward.dev/environment, operator: NotIn, values: [development, staging]}
   posture: permissive # the mildest that any namespace can get
 
   # These labels hold whatever a namespace calls the same server or route.

@@ -59,7 +59,12 @@ impl Clause {
         Ok(Self {
             name: format!("rules/{}", rule.name),
             decision: rule.decision,
-            text: rule.message.as_ref().map(|message| message.trim().to_owned()),
+            text: rule
+                .message
+                .as_deref()
+                .map(str::trim)
+                .filter(|it| !it.is_empty())
+                .map(Into::into),
             when: condition(rule.when.as_deref(), limits)?,
             expires: None,
             matcher: Matcher::compile(&rule.matches)?,
@@ -162,14 +167,13 @@ fn parse_expiry(text: &str) -> Result<Timestamp, FieldError> {
 
 impl Matcher {
     fn compile(written: &policy::Match) -> Result<Self, FieldError> {
-        let glob = |pattern: &String| Ok(WildMatch::new(pattern));
         let mut methods = list("methods", &written.methods, |method| http_method(method))?;
         if methods.contains(&Method::GET) {
             methods.push(Method::HEAD);
         }
         Ok(Self {
-            tools: list("tools", &written.tools, glob)?,
-            servers: list("servers", &written.servers, glob)?,
+            tools: list("tools", &written.tools, |name| name_pattern(name))?,
+            servers: list("servers", &written.servers, |name| name_pattern(name))?,
             hosts: list("hosts", &written.hosts, |host| host_pattern(host))?,
             methods,
             actions: list("actions", &written.actions, |label| Ok(*label))?,
@@ -177,6 +181,14 @@ impl Matcher {
             data_classes: list("dataClasses", &written.data_classes, |label| Ok(*label))?,
         })
     }
+}
+
+/// No name is blank or padded, so a rule with such a pattern would silently never apply.
+fn name_pattern(text: &str) -> Result<WildMatch, String> {
+    if text.is_empty() || text.trim() != text {
+        return Err(format!("{text:?} is blank or has a space at one end; names match exactly"));
+    }
+    Ok(WildMatch::new(text))
 }
 
 fn host_pattern(text: &str) -> Result<WildMatch, String> {

@@ -74,7 +74,7 @@ fn the_agent_is_told_no_score_rule_text_or_catalogue() {
     let fields = "agentClass: sensitive
 exceptions: [{match: {tools: [deploy]}, decision: deny, reason: hidden}]
 rules:
-  - {name: hidden, match: {tools: [refund]}, when: args.hidden > 500, decision: deny}
+  - {name: hidden, match: {tools: [refund]}, when: args.hidden > 500, decision: deny, message: ''}
   - {name: told, match: {tools: [search]}, decision: deny, message: Ask the data team.}";
     let pod = Pod::production(&[usual(fields)]);
     let told = |request: &str| pod.judge(request).decided[0].verdict.detail().into_owned();

@@ -82,6 +82,7 @@ fn rules_and_exceptions() {
         &[
             ("decision: allow", "decision", "can only tighten"),
             ("decision: deny, match: {tools: []}", "match.tools", "all or none"),
+            ("decision: deny, match: {tools: [refund\u{a0}]}", "match.tools", "space at one end"),
             ("decision: deny, match: {hosts: ['http://a']}", "match.hosts", "not a host name"),
         ],
     );

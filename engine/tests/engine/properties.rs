@@ -140,7 +140,9 @@ proptest! {
                 "irreversible": irreversible[at(6)],
             });
             let servers = servers(data_class[at(2)], tool);
-            let spec = json!({"posture": posture[at(5)], "agentClass": class[at(3)], "servers": servers});
+            let spec = json!({
+                "posture": posture[at(5)], "agentClass": class[at(3)], "servers": servers,
+            });
             decide(environment[at(4)], &[policy(&spec.to_string())])
         });
         prop_assert!(decisions.is_sorted());
@@ -149,7 +151,8 @@ proptest! {
     #[test]
     fn order_never_matters(specs in vec(spec(), 1..4), environment in select(Environment::ALL)) {
         let forwards: Vec<_> = specs.iter().map(|it| policy(&it.text())).collect();
-        let backwards: Vec<_> = specs.iter().rev().map(|it| policy(&it.reversed().text())).collect();
+        let backwards = specs.iter().rev().map(Spec::reversed);
+        let backwards: Vec<_> = backwards.map(|it| policy(&it.text())).collect();
         prop_assert_eq!(decide(environment, &forwards), decide(environment, &backwards));
     }
 
@@ -161,7 +164,8 @@ proptest! {
         environment in select(Environment::ALL),
     ) {
         let before = decide(environment, &[policy(&own.text())]);
-        prop_assert!(before <= decide(environment, &[policy(&own.text()), guardrail(&other.text())]));
+        let guarded = [policy(&own.text()), guardrail(&other.text())];
+        prop_assert!(before <= decide(environment, &guarded));
         own.rules.push(rule);
         prop_assert!(before <= decide(environment, &[policy(&own.text())]));
     }
@@ -169,8 +173,9 @@ proptest! {
     #[test]
     fn canonical_json_has_one_spelling_and_agrees_with_serde_json(value in value()) {
         let canonical = |text: String| Json::parse(text.as_bytes(), 128).unwrap().text().to_owned();
-        prop_assert_eq!(canonical(respelled(&value)), canonical(value.to_string()));
-        prop_assert_eq!(serde_json::from_str::<Value>(&canonical(respelled(&value))).unwrap(), value);
+        let text = canonical(respelled(&value));
+        prop_assert_eq!(&text, &canonical(value.to_string()));
+        prop_assert_eq!(serde_json::from_str::<Value>(&text).unwrap(), value);
     }
 
     #[test]
