@@ -1,1 +1,44 @@
-fn main() {}
+mod demo;
+mod status;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Callward decides every tool call that an AI agent makes: allow, audit, escalate or deny.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Watch a scripted agent meet the real proxy. Needs no cluster, root or network
+    Demo,
+    /// Show whether policies are enforced, what is wrong, and what to do about it
+    ///
+    /// Exits with 1 if a policy is not ready or the operator is not running, and with 2 if the cluster
+    /// cannot be asked.
+    Status(status::Options),
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let out = &mut anstream::stdout();
+    let result = match Cli::parse().command {
+        Command::Demo => demo::run(out).await.map(|()| ExitCode::SUCCESS),
+        Command::Status(options) => status::run(options, out).await,
+    };
+    result.unwrap_or_else(|error| {
+        let reader_left = error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe);
+        if !reader_left {
+            eprintln!("callward: {}", terminal::text(&format!("{error:#}")));
+        }
+        ExitCode::from(2)
+    })
+}

@@ -1,1 +1,91 @@
+//! Callward's Kubernetes operator.
+//!
+//! Every replica keeps a [`world`] from watches, and answers the webhooks ([`admission`]) and the
+//! sidecars ([`feed`]) from it. Only the leader writes status and restarts workloads ([`control`]).
 
+mod admission;
+mod certificates;
+mod control;
+mod feed;
+mod metrics;
+mod server;
+mod settings;
+mod world;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use self::certificates::Serving;
+use self::feed::Reviewer;
+use self::metrics::Metrics;
+pub use self::settings::Settings;
+use self::world::World;
+
+/// Time for the Service to stop sending connections to a replica that is shutting down.
+const LAME_DUCK: Duration = Duration::from_secs(5);
+
+type Tasks = JoinSet<anyhow::Result<()>>;
+
+struct Operator {
+    settings: Arc<Settings>,
+    client: kube::Client,
+    world: RwLock<World>,
+    /// Tells the controller that the world has changed.
+    changed: AtomicBool,
+    serving: Arc<Serving>,
+    reviewer: Reviewer,
+    metrics: Metrics,
+    /// Cancelled once the caches are full and the API server trusts this replica.
+    ready: CancellationToken,
+    stopping: CancellationToken,
+}
+
+impl Operator {
+    fn update<T>(&self, change: impl FnOnce(&mut World) -> T) -> T {
+        let result = change(&mut self.world.write());
+        self.changed.store(true, Ordering::Relaxed);
+        result
+    }
+}
+
+/// Runs until `stop` resolves.
+pub async fn run(settings: Settings, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+    let settings = Arc::new(settings);
+    let operator = Arc::new(Operator {
+        client: kube::Client::try_default().await?,
+        world: RwLock::new(World::new(settings.clone())),
+        settings,
+        changed: AtomicBool::new(false),
+        serving: Arc::default(),
+        reviewer: Reviewer::default(),
+        metrics: Metrics::new()?,
+        ready: CancellationToken::new(),
+        stopping: CancellationToken::new(),
+    });
+    let mut tasks = Tasks::new();
+    tasks.spawn(server::serve_admin(operator.clone()));
+    let start = async {
+        world::watch(&operator, &mut tasks).await;
+        certificates::maintain(&operator, &mut tasks).await;
+        tasks.spawn(server::serve_tls(operator.clone()));
+        tasks.spawn(control::run(operator.clone()));
+        // A replica with a dead part would answer from stale caches, so any end is the end of all.
+        tasks.join_next().await
+    };
+    tokio::select! {
+        ended = start => {
+            ended.transpose()?.transpose()?;
+            anyhow::bail!("a part of the operator stopped")
+        }
+        () = stop => {
+            operator.stopping.cancel();
+            tokio::time::sleep(LAME_DUCK).await;
+            Ok(())
+        }
+    }
+}

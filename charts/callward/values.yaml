@@ -1,0 +1,59 @@
+image:
+  # One image holds the operator and the sidecar. Build it from the Dockerfile.
+  repository: callward
+  # The chart's appVersion by default.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets. They must exist in this namespace and in each agent's.
+  pullSecrets: []
+
+# The emergency switch. It removes the webhooks, so pods start without the operator and without a
+# sidecar, and it puts every running sidecar in shadow mode.
+emergencyBypass: false
+
+# More values of the callward.dev/environment label, such as {uat: pre_prod}.
+environments: {}
+
+clusterDomain: cluster.local
+
+sidecar:
+  # The sidecar's user and group. No other container in a protected pod may use it.
+  uid: 14100
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 64Mi}
+  # Limits to change, such as {bodyBytes: 1048576}. Raise the memory limit with memoryBytes.
+  limits: {}
+
+certificates:
+  # How often the operator makes a new certificate authority for itself.
+  renewEvery: 2160h
+  # How long a new authority is trusted before it is used.
+  overlap: 168h
+  certManager:
+    # Set this to have cert-manager issue the certificate instead, such as
+    # {kind: ClusterIssuer, name: internal-ca}. The issuer must fill in ca.crt.
+    issuerRef: {}
+
+# The rest is about the operator's own pods.
+replicas: 2
+resources:
+  requests: {cpu: 50m, memory: 64Mi}
+  limits: {memory: 512Mi}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+# Replicas prefer different nodes unless this is set.
+affinity: {}
+topologySpreadConstraints: []

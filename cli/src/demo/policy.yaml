@@ -1,0 +1,16 @@
+apiVersion: callward.dev/v1alpha1
+kind: ToolPolicy
+metadata: {name: ops-agent}
+spec:
+  podSelector: {matchLabels: {app: ops-agent}}
+  servers:
+    - name: ops
+      protocol: mcp
+      url: http://TOOL_SERVER/mcp
+      dataClass: internal
+      tools:
+        - {name: list_tables, action: read}
+        - {name: read_customer, action: read, dataClass: customer_pii}
+        - {name: deploy_service, action: write, domain: cloud}
+        - {name: drop_table, action: delete, domain: db}
+        - {name: report_table_size, action: read}

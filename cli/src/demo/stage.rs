@@ -1,0 +1,82 @@
+//! One environment: the real proxy in front of a tool server of its own.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use anyhow::Context;
+use callward_engine::Engine;
+use callward_engine::bundle::Bundle;
+use callward_engine::labels::Environment;
+use callward_engine::limits::Limits;
+use callward_engine::policy::read_file;
+use callward_sidecar::audit::AuditLog;
+use callward_sidecar::memory::Memory;
+use callward_sidecar::tls::{Authority, Roots};
+use callward_sidecar::{Config, Sidecar};
+use http::Request;
+use http_body_util::BodyExt;
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::net::{TcpListener, TcpStream};
+
+use super::tool_server::ToolServer;
+
+const POLICY: &str = include_str!("policy.yaml");
+const AUDIT_FILE: &str = "audit.jsonl";
+
+pub struct Stage {
+    pub sidecar: Arc<Sidecar>,
+    pub server: Arc<ToolServer>,
+    proxy: SocketAddr,
+    state: TempDir,
+}
+
+impl Stage {
+    pub async fn start(environment: Environment) -> anyhow::Result<Self> {
+        let (server, state, limits) =
+            (ToolServer::start().await?, TempDir::new()?, Limits::default());
+        let policies =
+            read_file(POLICY.replace("TOOL_SERVER", &server.address.to_string()).as_bytes())?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let proxy = listener.local_addr()?;
+        let config = Config {
+            limits,
+            audit: AuditLog::file(&state.path().join(AUDIT_FILE))?,
+            authority: Authority::load_or_create(state.path())?,
+            roots: Roots::default(),
+            memory: Memory::unmetered(&limits),
+            transparent: false,
+            proxy: vec![listener],
+            admin: TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?,
+        };
+        let sidecar =
+            Sidecar::start(config, Engine::new(&Bundle::local(environment, policies), limits)?)?;
+        Ok(Self { sidecar, server, proxy, state })
+    }
+
+    /// Makes an ordinary MCP call through the proxy. Gives the reply and the call's audit record.
+    pub async fn call(&self, tool: &str, arguments: &Value) -> anyhow::Result<(Value, Value)> {
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(
+            TcpStream::connect(self.proxy).await?,
+        ))
+        .await?;
+        tokio::spawn(connection);
+        let message = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}});
+        let request = Request::post("/mcp")
+            .header("host", self.server.address.to_string())
+            .header("content-type", "application/json");
+        let (head, body) =
+            sender.send_request(request.body(message.to_string())?).await?.into_parts();
+        let reply = serde_json::from_slice(&body.collect().await?.to_bytes())?;
+        let id = head
+            .headers
+            .get("callward-decision-id")
+            .context("the reply names no decision")?
+            .to_str()?;
+        let log = std::fs::read_to_string(self.state.path().join(AUDIT_FILE))?;
+        let record =
+            log.lines().find(|line| line.contains(id)).context("the decision was not recorded")?;
+        Ok((reply, serde_json::from_str(record)?))
+    }
+}

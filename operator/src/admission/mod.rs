@@ -1,0 +1,201 @@
+//! The webhooks. Each turns a request into a patch, nothing, or a refusal that names its field.
+
+#![expect(clippy::indexing_slicing, reason = "a missing JSON field reads as null")]
+
+mod containers;
+mod inject;
+mod integrity;
+mod pod;
+mod safety;
+#[cfg(test)]
+mod tests;
+
+use std::time::{Duration, Instant};
+
+use callward_crds::{ENVIRONMENT_LABEL, ToolPolicy};
+use callward_engine::policy::Kind;
+use http::StatusCode;
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::Api;
+use kube::api::ObjectMeta;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub use self::containers::capture_of;
+pub use self::pod::PodReview;
+use crate::Operator;
+use crate::server::{Reply, json, text};
+use crate::world::{Key, Labels, StoredPolicy, World};
+
+/// Twice the largest object, old and new, with room to spare.
+const LARGEST_REVIEW: usize = 8 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Webhook {
+    Inject,
+    Pods,
+    Policies,
+    Guard,
+}
+
+impl Webhook {
+    pub fn at(path: &str) -> Option<Self> {
+        [Self::Inject, Self::Pods, Self::Policies, Self::Guard]
+            .into_iter()
+            .find(|webhook| path.strip_prefix("/admit/") == Some(webhook.name()))
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Inject => "inject",
+            Self::Pods => "pods",
+            Self::Policies => "policies",
+            Self::Guard => "guard",
+        }
+    }
+}
+
+/// Objects stay plain JSON, so that fields from a newer Kubernetes survive a patch and are checked.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Request {
+    uid: String,
+    namespace: String,
+    user_info: Value,
+    object: Value,
+    old_object: Value,
+}
+
+type Verdict = Result<Option<json_patch::Patch>, String>;
+
+pub async fn answer(operator: &Operator, webhook: Webhook, body: Incoming) -> Reply {
+    #[derive(Deserialize)]
+    struct Review {
+        request: Request,
+    }
+    let started = Instant::now();
+    let body = Limited::new(body, LARGEST_REVIEW).collect().await.ok();
+    let Some(Review { request }) =
+        body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok())
+    else {
+        return text(StatusCode::BAD_REQUEST, "send an AdmissionReview");
+    };
+    let verdict = match webhook {
+        Webhook::Inject | Webhook::Pods => review_pod(operator, webhook, &request).await,
+        Webhook::Policies => review_policy(operator, &request),
+        Webhook::Guard => guard(&operator.world.read(), &request),
+    };
+    let mut response = json!({"uid": request.uid, "allowed": verdict.is_ok()});
+    let timer = operator
+        .metrics
+        .admission_time
+        .with_label_values(&[webhook.name(), &verdict.is_ok().to_string()]);
+    match verdict {
+        Ok(Some(patch)) => {
+            response["patchType"] = "JSONPatch".into();
+            response["patch"] = json!(k8s_openapi::ByteString(json!(patch).to_string().into()));
+        }
+        Ok(None) => {}
+        Err(message) => response["status"] = json!({"code": 403, "message": message}),
+    }
+    timer.observe(started.elapsed().as_secs_f64());
+    json(
+        &json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
+    )
+}
+
+async fn review_pod(operator: &Operator, webhook: Webhook, request: &Request) -> Verdict {
+    let unavailable = |error: kube::Error| {
+        format!("Callward cannot tell whether this pod needs a sidecar: {error}")
+    };
+    let namespace = namespace_labels(operator, &request.namespace).await.map_err(unavailable)?;
+    let review =
+        || PodReview::new(&operator.world.read(), &request.namespace, &namespace, &request.object);
+    let mut pod = review();
+    let is_new = request.old_object.is_null();
+    if is_new && !pod.is_governed() {
+        await_policies(operator, &request.namespace).await.map_err(unavailable)?;
+        pod = review();
+    }
+    let changed = match (webhook, is_new) {
+        (Webhook::Inject, true) => pod.inject(),
+        (Webhook::Inject, false) => pod.confine_debuggers(&request.old_object),
+        (_, true) => pod.check_new().map(|()| None),
+        (_, false) => pod.check_update(&request.old_object).map(|()| None),
+    };
+    Ok(changed
+        .map_err(|error| error.to_string())?
+        .map(|changed| json_patch::diff(&request.object, &changed)))
+}
+
+/// The webhooks are called only for enrolled namespaces, so one that looks otherwise is very new.
+async fn namespace_labels(operator: &Operator, name: &str) -> kube::Result<Labels> {
+    let cached =
+        operator.world.read().namespaces.get(name).map(|namespace| namespace.labels.clone());
+    match cached.filter(|labels| labels.contains_key(ENVIRONMENT_LABEL)) {
+        Some(labels) => Ok(labels),
+        None => Ok(Api::<Namespace>::all(operator.client.clone())
+            .get_metadata(name)
+            .await?
+            .metadata
+            .labels
+            .unwrap_or_default()),
+    }
+}
+
+/// A pod can follow its policy faster than the watch does. Before one is let in without a sidecar,
+/// this waits until the watch has every policy that the API server has.
+async fn await_policies(operator: &Operator, namespace: &str) -> kube::Result<()> {
+    let stored = Api::<ToolPolicy>::namespaced(operator.client.clone(), namespace)
+        .list_metadata(&Default::default())
+        .await?;
+    for _ in 0..400 {
+        let is_known = |world: &World, policy: &ObjectMeta| {
+            world.policy(&Key::of(policy)).is_some_and(|known| known.is_version_of(policy))
+        };
+        if stored.iter().all(|policy| is_known(&operator.world.read(), &policy.metadata)) {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    Ok(())
+}
+
+fn review_policy(
+    operator: &Operator,
+    Request { object, old_object, namespace, .. }: &Request,
+) -> Verdict {
+    // A stored policy that is no longer valid can still be relabelled, or lose a finalizer.
+    if object["spec"] == old_object["spec"] {
+        return Ok(None);
+    }
+    let kind = Kind::deserialize(&object["kind"]).map_err(|error| error.to_string())?;
+    let metadata = ObjectMeta { namespace: Some(namespace.clone()), ..ObjectMeta::default() };
+    StoredPolicy::new(kind, &metadata, &object["spec"], &operator.settings)
+        .checked
+        .map(|_| None)
+        .map_err(|error| error.to_string())
+}
+
+/// The chart sends only the requests that could loosen a policy, so it is enough to see who asks.
+fn guard(world: &World, request: &Request) -> Verdict {
+    let user = request.user_info["username"].as_str().unwrap_or_default();
+    let account =
+        user.strip_prefix("system:serviceaccount:").and_then(|account| account.split_once(':'));
+    let is_agent = account.is_some_and(|(namespace, account)| {
+        let mut pods = world
+            .namespaces
+            .get(namespace)
+            .into_iter()
+            .flat_map(|namespace| namespace.pods.values());
+        pods.any(|tracked| tracked.pod.capture.is_some() && tracked.pod.service_account == account)
+    });
+    if !is_agent {
+        return Ok(None);
+    }
+    Err(format!(
+        "{user} is the service account of a pod that Callward protects, so it may not change policies, the labels that select them, or a sidecar"
+    ))
+}

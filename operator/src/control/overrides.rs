@@ -1,0 +1,108 @@
+//! Finds the exceptions that a guardrail overrides, by asking the engine about a call to each tool.
+
+use std::collections::{BTreeSet, HashMap};
+
+use callward_engine::Engine;
+use callward_engine::bundle::{Agent, Bundle};
+use callward_engine::decide::{Cause, Verdict};
+use callward_engine::labels::Environment;
+use callward_engine::normalize::{Body, Origin, Request};
+use callward_engine::policy::{Kind, Server, Tool};
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::census::Tally;
+use super::status::Place;
+use crate::Settings;
+use crate::world::StoredPolicy;
+
+/// The versions of a policy and its guardrails, and the environment.
+type Question = (Vec<(String, i64)>, Environment);
+
+/// Remembers the answers of the last pass, since each takes a compilation.
+#[derive(Default)]
+pub struct Overrides {
+    last: HashMap<Question, BTreeSet<String>>,
+    current: HashMap<Question, BTreeSet<String>>,
+}
+
+impl Overrides {
+    /// A sentence for each overridden exception.
+    pub fn of(
+        &mut self,
+        policy: &StoredPolicy,
+        tally: &Tally,
+        place: &Place,
+        settings: &Settings,
+    ) -> BTreeSet<String> {
+        let has_exceptions = policy.spec().is_some_and(|spec| !spec.exceptions.is_empty());
+        let Some(environment) =
+            place.environment.filter(|_| has_exceptions && !tally.guardrails.is_empty())
+        else {
+            return BTreeSet::new();
+        };
+        let all = || std::iter::once(policy).chain(tally.guardrails.values().map(AsRef::as_ref));
+        let question =
+            (all().map(|policy| (policy.uid.clone(), policy.generation)).collect(), environment);
+        let answer = self.last.remove(&question).unwrap_or_else(|| {
+            let bundle = Bundle {
+                agent: Agent { namespace: policy.key.namespace.clone(), ..Agent::default() },
+                cluster_domain: settings.cluster_domain.clone(),
+                policies: all()
+                    .filter_map(|policy| Some(policy.checked.as_ref().ok()?.policy.clone()))
+                    .collect(),
+                ..Bundle::local(environment, Vec::new())
+            };
+            let Ok(engine) = Engine::new(&bundle, settings.limits.limits) else {
+                return BTreeSet::new();
+            };
+            let servers = policy.spec().into_iter().flat_map(|spec| &spec.servers);
+            let tools =
+                servers.flat_map(|server| server.tools.iter().map(move |tool| (server, tool)));
+            tools
+                .filter_map(|(server, tool)| overridden(&try_call(&engine, server, tool)?, tool))
+                .collect()
+        });
+        self.current.insert(question, answer.clone());
+        answer
+    }
+
+    pub fn forget_unused(&mut self) {
+        self.last = std::mem::take(&mut self.current);
+    }
+}
+
+fn try_call(engine: &Engine, server: &Server, tool: &Tool) -> Option<Verdict> {
+    let path = tool.path.as_deref().unwrap_or_default().replace(['{', '}', '*'], "");
+    let url = format!("{}{path}", server.url.trim_end_matches('/'));
+    let call = http::Request::builder()
+        .method(tool.method.as_deref().unwrap_or("POST").to_uppercase().as_str())
+        .uri(url);
+    let (head, ()) = call.body(()).ok()?.into_parts();
+    let message =
+        json!({"id": 1, "method": "tools/call", "params": {"name": tool.name}}).to_string();
+    let body = if tool.path.is_some() { "" } else { &message };
+    let request = Request {
+        head: &head,
+        origin: &Origin::of_url(&head.uri)?,
+        announced_by: None,
+        body: Body::Whole(body.as_bytes()),
+    };
+    engine.judge(&request, Timestamp::now()).ok()?.decided.pop().map(|decided| decided.verdict)
+}
+
+fn overridden(verdict: &Verdict, tool: &Tool) -> Option<String> {
+    // A condition that fails on these empty arguments says nothing about real calls.
+    let guardrail = verdict.policy.as_ref().filter(|policy| {
+        policy.kind == Kind::ClusterToolPolicy && !matches!(verdict.cause, Cause::FailedRule(..))
+    })?;
+    let exception = verdict.checks.iter().find(|check| {
+        check.policy.kind == Kind::ToolPolicy
+            && check.clause.name.starts_with("exceptions/")
+            && check.clause.decision < verdict.decision
+    })?;
+    Some(format!(
+        "{} gives {} {}, although an exception says {}.",
+        guardrail.name, tool.name, verdict.decision, exception.clause.decision
+    ))
+}

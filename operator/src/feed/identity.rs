@@ -1,0 +1,132 @@
+//! Who is asking. The answer comes from TokenReview and from nothing that the caller says.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use callward_engine::audit::Digest;
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, StatusCode};
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus};
+use kube::Api;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use crate::Operator;
+use crate::server::{Reply, text};
+use crate::settings::AUDIENCE;
+use crate::world::Key;
+
+/// Each lane sends at most this many reviews at once, and each takes at least `PACE`: 200 a second.
+const LANE_WIDTH: usize = 4;
+const PACE: Duration = Duration::from_millis(20);
+const LONGEST_REVIEW: Duration = Duration::from_secs(10);
+/// How long a review holds for its connection. The token's pod is checked on every request.
+const REMEMBER: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Identity {
+    pub pod: Key,
+    pub pod_uid: String,
+    pub service_account: String,
+}
+
+/// Paces reviews, so that thousands of sidecars reconnecting cannot flood the API server.
+pub struct Reviewer {
+    /// For sidecars with no policy yet, whose agents are waiting to start.
+    starting: Semaphore,
+    returning: Semaphore,
+}
+
+impl Default for Reviewer {
+    fn default() -> Self {
+        Self { starting: Semaphore::new(LANE_WIDTH), returning: Semaphore::new(LANE_WIDTH) }
+    }
+}
+
+/// One connection's last reviewed token.
+#[derive(Default)]
+pub struct Caller(Mutex<Option<(Digest, Instant, Arc<Identity>)>>);
+
+#[derive(Clone, Copy)]
+pub enum Refusal {
+    BadToken,
+    Unreviewed,
+}
+
+impl From<Refusal> for Reply {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::BadToken => text(
+                StatusCode::UNAUTHORIZED,
+                format!("show a pod's token for the audience {AUDIENCE}"),
+            ),
+            Refusal::Unreviewed => {
+                text(StatusCode::SERVICE_UNAVAILABLE, "the API server did not review the token")
+            }
+        }
+    }
+}
+
+impl Caller {
+    pub async fn identify(
+        &self,
+        operator: &Operator,
+        headers: &HeaderMap,
+        is_urgent: bool,
+    ) -> Result<Arc<Identity>, Refusal> {
+        let token = headers
+            .get(AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        let token = token.ok_or(Refusal::BadToken)?;
+        let digest = Digest::of(token.as_bytes());
+        if let Some((_, _, identity)) = self
+            .0
+            .lock()
+            .as_ref()
+            .filter(|(known, since, _)| *known == digest && since.elapsed() < REMEMBER)
+        {
+            return Ok(identity.clone());
+        }
+        let lane =
+            if is_urgent { &operator.reviewer.starting } else { &operator.reviewer.returning };
+        let _turn = lane.acquire().await;
+        let (reviewed, ()) =
+            tokio::join!(Box::pin(review(operator, token)), tokio::time::sleep(PACE));
+        let result = match &reviewed {
+            Ok(_) => "accepted",
+            Err(Refusal::BadToken) => "refused",
+            Err(Refusal::Unreviewed) => "failed",
+        };
+        operator.metrics.token_reviews.with_label_values(&[result]).inc();
+        let identity = Arc::new(reviewed?);
+        *self.0.lock() = Some((digest, Instant::now(), identity.clone()));
+        Ok(identity)
+    }
+}
+
+async fn review(operator: &Operator, token: &str) -> Result<Identity, Refusal> {
+    let spec =
+        TokenReviewSpec { audiences: Some(vec![AUDIENCE.into()]), token: Some(token.into()) };
+    let (api, request) =
+        (Api::all(operator.client.clone()), TokenReview { spec, ..TokenReview::default() });
+    match tokio::time::timeout(LONGEST_REVIEW, api.create(&Default::default(), &request)).await {
+        Ok(Ok(review)) => review.status.and_then(identity).ok_or(Refusal::BadToken),
+        _ => Err(Refusal::Unreviewed),
+    }
+}
+
+fn identity(status: TokenReviewStatus) -> Option<Identity> {
+    // An authenticator that knows nothing of audiences accepts any token and names none.
+    let is_for_us = status.audiences?.iter().any(|audience| audience == AUDIENCE);
+    let user = status.user.filter(|_| is_for_us && status.authenticated == Some(true))?;
+    let (namespace, service_account) =
+        user.username.as_ref()?.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+    let extra = |name: &str| {
+        user.extra.as_ref()?.get(&format!("authentication.kubernetes.io/{name}"))?.first().cloned()
+    };
+    Some(Identity {
+        pod: Key { namespace: namespace.into(), name: extra("pod-name")? },
+        pod_uid: extra("pod-uid")?,
+        service_account: service_account.into(),
+    })
+}

@@ -1,0 +1,150 @@
+//! The operator's two ports: TLS for the webhooks and the feed, and plain HTTP for probes and metrics.
+
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use bytes::Bytes;
+use callward_engine::bundle::FEED_PATH;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+
+use crate::Operator;
+use crate::admission::{self, Webhook};
+use crate::feed::{self, Caller};
+use crate::settings::{ADMIN_PORT, TLS_PORT};
+
+const HANDSHAKE: Duration = Duration::from_secs(20);
+/// Longer than the API server keeps an idle connection, so that it is never the one surprised.
+const IDLE: Duration = Duration::from_secs(120);
+
+pub type Reply = Response<Full<Bytes>>;
+
+pub fn text(status: StatusCode, message: impl Into<Bytes>) -> Reply {
+    let mut reply = Response::new(Full::new(message.into()));
+    *reply.status_mut() = status;
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(prometheus::TEXT_FORMAT));
+    reply
+}
+
+pub fn json(value: &impl serde::Serialize) -> Reply {
+    let Ok(body) = serde_json::to_vec(value) else {
+        return text(StatusCode::INTERNAL_SERVER_ERROR, "");
+    };
+    let mut reply = Response::new(Full::new(body.into()));
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    reply
+}
+
+pub async fn serve_tls(operator: Arc<Operator>) -> anyhow::Result<()> {
+    let acceptor = TlsAcceptor::from(operator.serving.clone().server_config()?);
+    let listener = listen(TLS_PORT)?;
+    operator.ready.cancel();
+    loop {
+        let (handshake, operator) =
+            (Box::pin(acceptor.accept(accept(&listener).await)), operator.clone());
+        tokio::spawn(async move {
+            let Ok(Ok(stream)) = timeout(HANDSHAKE, handshake).await else { return };
+            let caller = Caller::default();
+            serve(&operator, Box::new(stream), |request| {
+                Box::pin(route(&operator, &caller, request))
+            })
+            .await;
+        });
+    }
+}
+
+async fn route(operator: &Operator, caller: &Caller, request: Request<Incoming>) -> Reply {
+    if let Some(webhook) = Webhook::at(request.uri().path()) {
+        return Box::pin(admission::answer(operator, webhook, request.into_body())).await;
+    }
+    match request.uri().path() {
+        FEED_PATH => feed::answer(operator, caller, request.into_parts().0.headers).await,
+        path if path.starts_with(feed::ACKS_PATH) => {
+            Box::pin(feed::answer_peer(operator, caller, request.into_parts().0)).await
+        }
+        _ => text(StatusCode::NOT_FOUND, "not found\n"),
+    }
+}
+
+pub async fn serve_admin(operator: Arc<Operator>) -> anyhow::Result<()> {
+    let listener = listen(ADMIN_PORT)?;
+    loop {
+        let (stream, operator) = (accept(&listener).await, operator.clone());
+        tokio::spawn(async move {
+            let is_ready = || operator.ready.is_cancelled() && !operator.stopping.is_cancelled();
+            let answer = |request: Request<Incoming>| {
+                std::future::ready(match request.uri().path() {
+                    "/metrics" => text(StatusCode::OK, operator.metrics.render()),
+                    "/ready" if !is_ready() => text(StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
+                    "/ready" | "/live" => text(StatusCode::OK, "ok\n"),
+                    _ => text(StatusCode::NOT_FOUND, "not found\n"),
+                })
+            };
+            serve(&operator, stream, answer).await;
+        });
+    }
+}
+
+async fn serve<F: Future<Output = Reply>>(
+    operator: &Operator,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    answer: impl Fn(Request<Incoming>) -> F,
+) {
+    let service = service_fn(|request| {
+        let reply = answer(request);
+        async move {
+            let mut reply = reply.await;
+            // Sends the caller's next request to a replica that will still be there.
+            if operator.stopping.is_cancelled() {
+                reply
+                    .headers_mut()
+                    .insert(http::header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(reply)
+        }
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(64 * 1024);
+    // A connection that breaks is the caller's to report.
+    let _ = builder.serve_connection(TokioIo::new(stream), service).await;
+}
+
+/// On both address families where the pod has both.
+fn listen(port: u16) -> anyhow::Result<TcpListener> {
+    let listen = |socket: TcpSocket, address: SocketAddr| {
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(4096)
+    };
+    (TcpSocket::new_v6().and_then(|socket| listen(socket, (Ipv6Addr::UNSPECIFIED, port).into())))
+        .or_else(|_| listen(TcpSocket::new_v4()?, (Ipv4Addr::UNSPECIFIED, port).into()))
+        .with_context(|| format!("cannot listen on port {port}"))
+}
+
+async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener
+            .accept()
+            .await
+            .and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream))
+        {
+            Ok(stream) => return stream,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}

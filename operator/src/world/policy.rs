@@ -1,0 +1,95 @@
+//! A stored policy, checked once with the sidecar's own compiler.
+
+use std::sync::Arc;
+
+use callward_crds::PolicyStatus;
+use callward_engine::compile::compile;
+use callward_engine::normalize::{Cluster, Destination};
+use callward_engine::policy::{FieldError, Kind, Policy, Selector, Spec};
+use kube::api::ObjectMeta;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Key, Labels};
+use crate::Settings;
+
+pub struct StoredPolicy {
+    pub kind: Kind,
+    pub key: Key,
+    pub uid: String,
+    pub generation: i64,
+    pod_selector: Selector,
+    namespace_selector: Selector,
+    pub requires_sidecar: bool,
+    pub checked: Result<Checked, FieldError>,
+    /// As last seen in the API server. It changes without the policy changing.
+    pub status: Mutex<Option<PolicyStatus>>,
+}
+
+pub struct Checked {
+    pub policy: Arc<Policy>,
+    pub version: String,
+    /// Where its servers are, as it spells them.
+    pub servers: Vec<Destination>,
+}
+
+impl StoredPolicy {
+    pub fn new(kind: Kind, metadata: &ObjectMeta, spec: &Value, settings: &Settings) -> Self {
+        let key = Key::of(metadata);
+        // Even a broken policy has to find its pods. If its selector is what broke, any pod may be one.
+        let selector = |field| {
+            spec.get(field)
+                .and_then(|selector| Selector::deserialize(selector).ok())
+                .unwrap_or_default()
+        };
+        Self {
+            kind,
+            checked: check(kind, &key, spec, settings),
+            key,
+            uid: metadata.uid.clone().unwrap_or_default(),
+            generation: metadata.generation.unwrap_or_default(),
+            pod_selector: selector("podSelector"),
+            namespace_selector: selector("namespaceSelector"),
+            requires_sidecar: kind == Kind::ToolPolicy
+                || spec.get("requireSidecar") == Some(&Value::Bool(true)),
+            status: Mutex::default(),
+        }
+    }
+
+    pub fn is_version_of(&self, metadata: &ObjectMeta) -> bool {
+        metadata.uid.as_ref() == Some(&self.uid) && metadata.generation <= Some(self.generation)
+    }
+
+    pub fn selects(&self, namespace: &Labels, pod: &Labels) -> bool {
+        self.pod_selector.selects(pod)
+            && (self.kind == Kind::ToolPolicy || self.namespace_selector.selects(namespace))
+    }
+
+    pub fn spec(&self) -> Option<&Spec> {
+        self.checked.as_ref().ok().map(|checked| &checked.policy.spec)
+    }
+
+    pub fn name(&self) -> String {
+        format!("{:?}/{}", self.kind, self.key.name)
+    }
+}
+
+fn check(kind: Kind, key: &Key, spec: &Value, settings: &Settings) -> Result<Checked, FieldError> {
+    let policy = Policy::parse(kind, &key.name, spec)?;
+    let cluster =
+        Cluster { namespace: key.namespace.clone(), domain: settings.cluster_domain.clone() };
+    let compiled = compile(&policy, &cluster, &settings.limits.limits)?;
+    let servers =
+        compiled.servers.iter().map(|server| server.declared.destination.clone()).collect();
+    Ok(Checked { policy: Arc::new(policy), version: compiled.version, servers })
+}
+
+impl Key {
+    pub fn of(metadata: &ObjectMeta) -> Self {
+        Self {
+            namespace: metadata.namespace.clone().unwrap_or_default(),
+            name: metadata.name.clone().unwrap_or_default(),
+        }
+    }
+}
