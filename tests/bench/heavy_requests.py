@@ -43,6 +43,10 @@ def _numbers(count: int) -> bytes:
     return b'{"limit":1,"query":[%b]}' % b",".join(b"%d" % number for number in range(count))
 
 
+def _repeated(item: bytes, size: int) -> bytes:
+    return b'{"limit":1,"query":[%b]}' % b",".join([item] * (size // (len(item) + 1)))
+
+
 SHAPES = {
     "large": Shape(lambda scale: _text(scale * TENTH_OF_LIMIT)),
     "oversized": Shape(lambda scale: _text(scale * (9 << 20)), may_pass=False),
@@ -50,6 +54,10 @@ SHAPES = {
     # 900,000 distinct keys are about as many as fit in 8 MiB.
     "keys": Shape(lambda scale: _keys(scale * 90_000)),
     "numbers": Shape(lambda scale: _numbers(scale * 100_000)),
+    "objects": Shape(lambda scale: _repeated(b'{"b":0,"a":{}}', scale * TENTH_OF_LIMIT)),
+    # Masking makes each of these longer in a record.
+    "secrets": Shape(lambda scale: _repeated(b'{"token":0}', scale * TENTH_OF_LIMIT)),
+    "compressed": Shape(lambda scale: _text(scale * TENTH_OF_LIMIT), compressed=True),
     "bomb": Shape(lambda scale: _text(scale * (16 << 20)), may_pass=False, compressed=True),
     "slow": Shape(lambda scale: _text(scale * TENTH_OF_LIMIT), slow=True),
 }

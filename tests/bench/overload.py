@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -20,6 +20,7 @@ from bench import peers
 from bench.cgroup import memory_cgroup
 from bench.heavy_requests import SHAPES
 from bench.load import send_once
+from bench.stalls import ROUTES, STALLS, hold
 from bench.table import markdown_table
 from bench.workloads import ALLOWED_TOOL, ALLOWED_TOOLS, DENIED_TOOL, WORKLOADS, policy_spec
 from support.locations import CACHE
@@ -41,6 +42,7 @@ HEADER = (
     *("Requests", "Scale", "Largest KB", "One alone ms", "Crowd s", "Crowd CPU s", "Crowd's replies"),
     *("Small call meanwhile", "Peak RSS MB", "Peak cgroup MB", "Answers after"),
 )
+STALL_HEADER = ("Stall", "Connections", "Idle RSS MB", "Small call meanwhile", "Peak RSS MB", "Answers after")
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,8 @@ def measure(name: str, crowd: list[Request], folder: Path, upstream_port: int) -
     ):
         pid, started = sidecar.process.pid, time.monotonic()
         alone = asyncio.run(exchange(first, sidecar.port, upstream_port))
+        alone_seconds = time.monotonic() - started
+        denied_alone = asyncio.run(exchange(replace(first, tool=DENIED_TOOL), sidecar.port, upstream_port))
         crowd_started, cpu_before = time.monotonic(), cpu_seconds(pid)
         replies, served = asyncio.run(send_crowd(crowd, sidecar, upstream_port))
         crowd_seconds, cpu = time.monotonic() - crowd_started, cpu_seconds(pid) - cpu_before
@@ -132,7 +136,7 @@ def measure(name: str, crowd: list[Request], folder: Path, upstream_port: int) -
         except TimeoutError:
             answers, peak = False, "-"
         row = [
-            *(name, f"{scale}x", f"{largest / 1e3:,.0f}", f"{(crowd_started - started) * 1e3:.0f} ({alone})"),
+            *(name, f"{scale}x", f"{largest / 1e3:,.0f}", f"{alone_seconds * 1e3:.0f} ({alone})"),
             *(f"{crowd_seconds:.2f}", f"{cpu:.2f}"),
             ", ".join(f"{count} {reply}" for reply, count in Counter(replies).most_common()),
             *("passed" if served else "refused", peak, f"{cgroup.peak_bytes() / 1e6:.1f}"),
@@ -144,6 +148,7 @@ def measure(name: str, crowd: list[Request], folder: Path, upstream_port: int) -
     checks = {
         f"the sidecar stopped answering (exit code {exit_code})": answers,
         f"a lone request got {alone}": (alone == "allow") == SHAPES[first.shape].may_pass,
+        f"a lone denied request got {denied_alone}": (denied_alone == "deny") == SHAPES[first.shape].may_pass,
         "a request got no reply in time": "timeout" not in replies,
         "a request was forwarded that must not be": all(
             SHAPES[request.shape].may_pass and request.tool != DENIED_TOOL for request in forwarded
@@ -152,21 +157,40 @@ def measure(name: str, crowd: list[Request], folder: Path, upstream_port: int) -
     return row, [f"FAILED: {name} at {scale}x: {fault}" for fault, holds in checks.items() if not holds]
 
 
+def measure_stall(name: str, folder: Path) -> tuple[list[str], list[str]]:
+    """As `measure`, for the table of stalls."""
+    port = free_port()
+    files = {"name": "files", "protocol": "http", "url": f"http://127.0.0.1:{port}", "dataClass": "public"}
+    spec = {"servers": [*policy_spec(True, port)["servers"], {**files, "tools": ROUTES}]}
+    with (
+        memory_cgroup(MEMORY_LIMIT) as cgroup,
+        running_sidecar(folder, spec, "production", profile="release", launcher=cgroup.launcher) as sidecar,
+    ):
+        pid, probe = sidecar.process.pid, partial(small_call_passes, sidecar, port)
+        idle = memory_bytes(pid, "VmRSS")
+        meanwhile, after = asyncio.run(hold(STALLS[name], sidecar.port, port, probe))
+        peak = f"{memory_bytes(pid, 'VmHWM') / 1e6:.1f}" if after else "-"
+    row = [name, str(STALLS[name].count), f"{idle / 1e6:.1f}", "passed" if meanwhile else "refused", peak]
+    faults = [] if after else [f"FAILED: {name}: the sidecar stopped answering"]
+    return [*row, "yes" if after else "NO"], faults
+
+
 def main() -> str | None:
     crowds = {name: [name] for name in SHAPES} | {"mixed": list(SHAPES)}
+    names = [*crowds, *STALLS]
     parser = argparse.ArgumentParser(prog="tests/bench/limits", description=__doc__)
     parser.add_argument("--requests", type=int, default=64, help="how many are sent at once (64)")
-    parser.add_argument("--only", nargs="+", choices=crowds, default=list(crowds), help="rows to run (all)")
+    parser.add_argument("--only", nargs="+", choices=names, default=names, help="rows to run (all)")
     parser.add_argument("--no-build", action="store_true", help="use the release build that is there")
     arguments = parser.parse_args()
 
-    rows, faults, port = [], [], free_port()
+    rows, stall_rows, faults, port = [], [], [], free_port()
     with tempfile.TemporaryDirectory(prefix="limits-", dir=CACHE) as temporary:
         folder = Path(temporary)
         with serving(
             peers.upstream(folder, port, True), folder / "upstream.log", partial(is_listening, port)
         ):
-            for name in dict.fromkeys(arguments.only):
+            for name in (name for name in crowds if name in arguments.only):
                 for scale in (1, 10):
                     print(f"{name} at {scale}x", file=sys.stderr)
                     kinds = [Request(shape, tool, scale) for tool in TOOLS for shape in crowds[name]]
@@ -175,7 +199,12 @@ def main() -> str | None:
                     rows.append(row)
                     faults += found
                     body_of.cache_clear()
-    print(markdown_table(HEADER, rows))
+        for name in (name for name in STALLS if name in arguments.only):
+            print(name, file=sys.stderr)
+            row, found = measure_stall(name, folder / name)
+            stall_rows.append(row)
+            faults += found
+    print(markdown_table(HEADER, rows), markdown_table(STALL_HEADER, stall_rows), sep="\n\n")
     return "\n".join(faults) or None
 
 

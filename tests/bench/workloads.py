@@ -48,7 +48,7 @@ WORKLOADS = {
 }
 
 
-def policy_spec(is_mcp: bool, upstream_port: int) -> dict[str, object]:
+def policy_spec(is_mcp: bool, upstream_port: int) -> dict[str, list[object]]:
     """In production, where the reads are allowed and the delete is denied."""
     actions = dict.fromkeys(ALLOWED_TOOLS, "read") | {DENIED_TOOL: "delete"}
     server = {
