@@ -40,14 +40,15 @@ impl Memory {
         Self::new(limits, || 0)
     }
 
-    /// Whether a new connection or request can be taken on.
+    /// Whether a new connection or request can be taken on. Many small buffers take about a third
+    /// more than their sizes add up to, so they stop well short of the limit.
     pub(crate) fn has_room(&self) -> bool {
-        self.fits(0)
+        self.fits(self.limit / 5)
     }
 
     /// Large transfers give way first, so that stalled ones leave room for ordinary calls.
     pub(crate) fn has_room_for_bulk(&self) -> bool {
-        self.fits(self.limit / 4)
+        self.fits(self.limit / 5 * 2)
     }
 
     pub(crate) fn has_room_to_parse(&self, length: usize) -> bool {

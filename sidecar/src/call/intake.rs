@@ -123,7 +123,10 @@ impl Intake {
                 {
                     (self.read, self.rest) = (data, None);
                 }
-                Some(Ok(Ok(data))) => buffer.extend_from_slice(&data),
+                Some(Ok(Ok(data))) => {
+                    buffer.reserve(at_least - buffer.len());
+                    buffer.extend_from_slice(&data);
+                }
                 Some(Ok(Err(frame))) => self.trailers = frame.into_trailers().ok(),
                 Some(Err(error)) if is_shed(&error) => return State::Failed(overloaded()),
                 Some(Err(_)) => {
