@@ -11,6 +11,7 @@ pub mod memory;
 mod metrics;
 mod net;
 pub mod pod;
+mod record;
 mod sidecar;
 pub mod source;
 mod state;

@@ -5,9 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use callward_engine::fault::{Fault, Reason};
+use callward_engine::Engine;
 use callward_engine::limits::Limits;
-use callward_engine::{Engine, Judgement};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
@@ -124,19 +123,6 @@ impl Sidecar {
         }
         drop(judged_by);
         while engines.changed().await.is_ok() && allows(self.engine()).await {}
-    }
-
-    /// Writes and counts a judgement. One that cannot be written becomes a denial.
-    pub(crate) async fn record(&self, engine: &Engine, judgement: &mut Judgement) {
-        if judgement.decided.is_empty() {
-            return;
-        }
-        if !self.audit.decisions(engine, judgement).await {
-            let detail = "The call could not be recorded, so it did not run; try again later.";
-            judgement.overrule(&Fault::new(Reason::AuditUnavailable, detail));
-            self.audit.decisions_to_stderr(engine, judgement);
-        }
-        self.metrics.decided(engine, judgement);
     }
 
     pub(crate) fn read_timeout(&self) -> Duration {

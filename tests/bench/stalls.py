@@ -41,7 +41,7 @@ STALLS = {
 
 
 async def _send(writer: asyncio.StreamWriter, *parts: bytes) -> None:
-    for part in map(memoryview, parts):
+    for part in parts:
         for start in range(0, len(part), 1 << 16):
             writer.write(part[start : start + (1 << 16)])
             await writer.drain()

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use callward_engine::labels::{Decision, Mode};
+use callward_engine::labels::Decision;
 use callward_engine::reach::Opening;
 use callward_engine::{Engine, Judgement};
 use uuid::Uuid;
 
 use super::Exchange;
+use crate::record::with_outcome;
 
 pub(super) struct Cleared {
     engine: Arc<Engine>,
@@ -37,11 +38,8 @@ impl Cleared {
         enforced.max().or_else(|| Some((Decision::Allow, judgement.decided.first()?.id)))
     }
 
-    /// The records that get an outcome: those that were enforced, or else the shadow ones.
     pub fn ids(&self) -> Vec<Uuid> {
-        let all = || self.judgement.iter().flat_map(|judgement| &judgement.decided);
-        let mode = all().next().map_or(Mode::Enforce, |first| first.mode);
-        all().filter(|decided| decided.mode == mode).map(|decided| decided.id).collect()
+        self.judgement.iter().flat_map(with_outcome).collect()
     }
 
     pub fn into_parts(self) -> (Arc<Engine>, Option<Judgement>) {

@@ -98,3 +98,20 @@ fn each_way_of_ending_has_an_outcome() {
     drop(agent);
     assert_eq!((server.rest(), ended(4)), (String::new(), (None, true)));
 }
+
+#[test]
+fn a_caller_that_hangs_up_at_once_is_counted_and_gets_an_outcome_if_it_is_recorded() {
+    let mut rig = Rig::new();
+    for _ in 0..50 {
+        rig.send(rig.mcp(tool_call(1, "query")));
+    }
+    rig.send(rig.mcp(tool_call(1, "drop"))).message();
+    wait_for("quiet", || rig.sidecar.metric("callward_open_connections").filter(|&open| open == 0));
+    let allowed =
+        r#"callward_decisions_total{decision="allow",environment="production",mode="enforce"}"#;
+    let counted = rig.sidecar.metric(allowed).unwrap() as usize;
+    rig.sidecar.terminate();
+    rig.sidecar.exit_status();
+    assert_eq!(rig.sidecar.decisions().len(), counted + 1);
+    assert_eq!(rig.sidecar.lines().len(), 2 * counted + 1);
+}
