@@ -31,9 +31,6 @@ impl Connection {
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        if !self.sidecar.memory.has_room() {
-            return Err(overloaded());
-        }
         let (sidecar, client) = (self.sidecar.clone(), TokioIo::new(client));
         let header_bytes = sidecar.limits.header_bytes;
         let connection = Arc::new(self);

@@ -9,8 +9,9 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::timeout;
 
-use super::{Connection, Greeting, Passage, Stream, sniff};
+use super::{Connection, Greeting, Passage, Stream, http, sniff};
 use crate::call::too_slow;
+use crate::memory::overloaded;
 
 /// How long a client gets to speak before a server that might speak first is dialled. A client that
 /// is slower is judged all the same.
@@ -98,6 +99,11 @@ impl Connection {
     }
 
     async fn serve_greeted(self, client: Stream, greeting: Greeting) -> Result<(), Fault> {
+        // A connection takes next to nothing until now, so many can have got in together.
+        if !self.sidecar.memory.has_room() {
+            http::turn_away(client.socket);
+            return Err(overloaded());
+        }
         // Boxed, so that a connection takes memory only for the protocol that it speaks.
         match greeting {
             Greeting::Tls { name } => Box::pin(self.serve_tls(client, name)).await,
