@@ -17,8 +17,9 @@ def namespace(production):
 
 def test_the_injected_containers_come_first(namespace):
     wanted = pods.pod("candidate", app="agent", initContainers=[container("prepare")])
-    setup, sidecar, *_, last = namespace.admitted(wanted)["spec"]["initContainers"]
-    assert [setup["name"], sidecar["name"], last["name"]] == ["callward-setup", SIDECAR, "prepare"]
+    setup, sidecar, *rest = namespace.admitted(wanted)["spec"]["initContainers"]
+    assert [setup["name"], sidecar["name"]] == ["callward-setup", SIDECAR]
+    assert [later["name"] for later in rest] == ["callward-trust-0", "prepare", "callward-trust-1"]
     assert sidecar["restartPolicy"] == "Always"
     assert sidecar["startupProbe"]
     assert sidecar["resources"]["limits"]["memory"] == "64Mi"

@@ -122,9 +122,10 @@ impl Sidecar {
                 let detail =
                     "DNS did not answer, so the address could not be checked; try again later.";
                 let served = answer.map_err(|_| Fault::new(Reason::InternalError, detail))?;
+                // A guardrail's server counts on both usual ports, so only addresses are compared.
                 // A server on loopback may listen on all of the pod's addresses.
                 let is_same = |other: &SocketAddr| {
-                    *other == address || other.ip().is_loopback() && is_local(address.ip())
+                    other.ip() == address.ip() || other.ip().is_loopback() && is_local(address.ip())
                 };
                 if served.iter().any(is_same) {
                     return Err(covers());

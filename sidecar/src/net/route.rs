@@ -71,6 +71,16 @@ impl Connection {
             None if is_tls => Err(too_slow()),
             // The passage's addresses serve no tool, so a slow client gains nothing by this.
             None | Some(Greeting::Other) => sidecar.relay(client, None, &passage).await,
+            // Each request is admitted afresh, but a connection that is forbidden should not linger.
+            Some(greeting @ (Greeting::Http1 | Greeting::Http2))
+                if passage.opening != Opening::Shadow =>
+            {
+                let sidecar = sidecar.clone();
+                tokio::select! {
+                    served = self.serve_greeted(client, greeting) => served,
+                    () = Box::pin(sidecar.passage_closed(passage, None)) => Err(Fault::unknown_destination()),
+                }
+            }
             Some(greeting) => {
                 drop(passage);
                 self.serve_greeted(client, greeting).await

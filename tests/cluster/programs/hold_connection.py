@@ -6,7 +6,8 @@ from contextlib import suppress
 
 
 def main(host: str, port: str) -> None:
-    connection = http.client.HTTPConnection(host, int(port), timeout=60)
+    # Gives up before the sidecar would close the connection merely for being idle.
+    connection = http.client.HTTPConnection(host, int(port), timeout=25)
     connection.request("GET", "/records/held")
     reply = connection.getresponse()
     reply.read()
