@@ -25,6 +25,12 @@ sidecar:
   # Limits to change, such as {bodyBytes: 1048576}. Raise the memory limit with memoryBytes.
   limits: {}
 
+approvals:
+  # How long a spent or expired approval stays in the cluster.
+  keepFor: 1h
+  # A Secret in this namespace with slackUrl, or webhookUrl and signingKey, or all three.
+  notificationSecret: ""
+
 certificates:
   # How often the operator makes a new certificate authority for itself.
   renewEvery: 2160h

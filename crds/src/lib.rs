@@ -3,6 +3,7 @@
 //! A spec is held as plain JSON and parsed by the engine, so that one stored object which no longer
 //! parses cannot break a list or a watch.
 
+mod approval;
 mod schema;
 mod status;
 
@@ -10,6 +11,7 @@ use kube::CustomResource;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::approval::{ApprovalStatus, ToolApproval, ToolApprovalSpec};
 pub use self::schema::definitions;
 pub use self::status::{PolicyStatus, Problem, ProblemReason};
 

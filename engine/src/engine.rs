@@ -157,6 +157,12 @@ impl Engine {
             (None, _) => Ok(Some(Verdict::fault(Fault::internal()))),
         });
         let verdicts = verdicts.collect::<Result<Vec<_>, _>>()?;
+        // An approval is for one exact call, so the body cannot be left to stream.
+        let escalates =
+            verdicts.iter().flatten().any(|verdict| verdict.decision == Decision::Escalate);
+        if escalates && set.mode == Mode::Enforce && matches!(request.body, Body::Unread) {
+            return Err(NeedsBody);
+        }
         let passes = verdicts.iter().flatten().all(|verdict| verdict.decision.passes());
         for (call, verdict) in calls.into_iter().zip(verdicts) {
             let verdict = match verdict {

@@ -119,9 +119,7 @@ impl Verdict {
             Cause::Rule(_) | Cause::Exception(_) => "is restricted by policy",
         };
         Cow::Owned(if self.decision == Decision::Escalate {
-            format!(
-                "This call {what} and needs a person's approval here, so ask the user or take another approach."
-            )
+            format!("This call {what} and needs a person's approval here.")
         } else {
             format!(
                 "This call {what} and is not allowed here, so do not retry it and take another approach."

@@ -34,6 +34,10 @@ vocabulary!(
         Overloaded = "overloaded",
         ConditionError = "condition_error",
         BatchRefused = "batch_refused",
+        ApprovalRejected = "approval_rejected",
+        ApprovalUsed = "approval_used",
+        ApprovalUnavailable = "approval_unavailable",
+        TooManyApprovals = "too_many_approvals",
         AuditUnavailable = "audit_unavailable",
         InternalError = "internal_error",
     }

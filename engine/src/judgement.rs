@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use uuid::Uuid;
 
+use crate::approval::Settlement;
 use crate::audit::{Attempt, Digest};
 use crate::compile::Server;
 use crate::decide::Verdict;
@@ -35,6 +36,8 @@ pub struct Decided {
     pub call: Call,
     pub digest: Option<Digest>,
     pub verdict: Verdict,
+    /// Set once a person has been asked about the call.
+    pub approval: Option<Settlement>,
 }
 
 impl Judgement {
@@ -48,7 +51,7 @@ impl Judgement {
 
     /// Nothing is forwarded unless all of it may pass.
     pub fn passes(&self) -> bool {
-        self.enforced().all(|decided| decided.verdict.decision.passes())
+        self.enforced().all(Decided::passes)
     }
 
     /// Denies whatever would have passed.
@@ -59,7 +62,7 @@ impl Judgement {
             self.decided =
                 (0..calls).map(|_| Decided::refusal(Mode::Enforce, fault, self.time)).collect();
         }
-        for decided in self.decided.iter_mut().filter(|decided| decided.verdict.decision.passes()) {
+        for decided in self.decided.iter_mut().filter(|decided| decided.passes()) {
             decided.verdict = Verdict::fault(fault.clone());
         }
     }
@@ -76,7 +79,7 @@ impl Decided {
         let (seconds, nanoseconds) =
             (now.as_second().unsigned_abs(), now.subsec_nanosecond().unsigned_abs());
         let id = Uuid::new_v7(uuid::Timestamp::from_unix(uuid::NoContext, seconds, nanoseconds));
-        Self { id, mode, call, digest, verdict }
+        Self { id, mode, call, digest, verdict, approval: None }
     }
 
     pub(crate) fn refusal(mode: Mode, fault: &Fault, now: Timestamp) -> Self {

@@ -3,6 +3,7 @@
 //! [`Engine::judge`] takes one request through five stages, each a module:
 //! [`normalize`], [`score`], [`decide`], [`explain`] and [`audit`].
 
+pub mod approval;
 pub mod audit;
 pub mod bundle;
 pub mod compile;
@@ -20,6 +21,7 @@ pub mod posture;
 pub mod reach;
 pub mod score;
 mod set;
+pub mod text;
 
 pub use engine::{Engine, NeedsBody};
 pub use judgement::{Decided, Judgement};

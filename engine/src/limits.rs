@@ -24,6 +24,10 @@ pub struct Limits {
     /// How long a request's head, or a body that has to be inspected, may take to arrive.
     pub read_seconds: usize,
     pub connections: usize,
+    /// Calls that wait for a person at once.
+    pub held_calls: usize,
+    /// Unanswered approvals of one workload.
+    pub pending_approvals: usize,
     pub json_depth: usize,
     /// Messages in one JSON-RPC batch.
     pub batch: usize,
@@ -43,7 +47,9 @@ impl Default for Limits {
             buffered_bytes: 12 * MIB,
             memory_bytes: 46 * MIB,
             read_seconds: 30,
-            connections: 1024,
+            connections: 2048,
+            held_calls: 1000,
+            pending_approvals: 50,
             json_depth: 128,
             batch: 100,
             tools: 5000,
@@ -54,7 +60,7 @@ impl Default for Limits {
 }
 
 impl Limits {
-    fn by_name(&mut self) -> [(&'static str, &mut usize); 12] {
+    fn by_name(&mut self) -> [(&'static str, &mut usize); 14] {
         [
             ("bodyBytes", &mut self.body_bytes),
             ("headerBytes", &mut self.header_bytes),
@@ -63,6 +69,8 @@ impl Limits {
             ("memoryBytes", &mut self.memory_bytes),
             ("readSeconds", &mut self.read_seconds),
             ("connections", &mut self.connections),
+            ("heldCalls", &mut self.held_calls),
+            ("pendingApprovals", &mut self.pending_approvals),
             ("jsonDepth", &mut self.json_depth),
             ("batch", &mut self.batch),
             ("tools", &mut self.tools),

@@ -4,6 +4,7 @@
 //! sidecars ([`feed`]) from it. Only the leader writes status and restarts workloads ([`control`]).
 
 mod admission;
+mod approvals;
 mod certificates;
 mod control;
 mod feed;
@@ -37,6 +38,7 @@ struct Operator {
     world: RwLock<World>,
     /// Tells the controller that the world has changed.
     changed: AtomicBool,
+    ledger: approvals::Ledger,
     serving: Arc<Serving>,
     reviewer: Reviewer,
     metrics: Metrics,
@@ -61,6 +63,7 @@ pub async fn run(settings: Settings, stop: impl Future<Output = ()>) -> anyhow::
         world: RwLock::new(World::new(settings.clone())),
         settings,
         changed: AtomicBool::new(false),
+        ledger: Default::default(),
         serving: Arc::default(),
         reviewer: Reviewer::default(),
         metrics: Metrics::new()?,

@@ -2,7 +2,8 @@
 
 use prometheus::core::Collector;
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+    Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder,
 };
 
 pub struct Metrics {
@@ -13,6 +14,10 @@ pub struct Metrics {
     /// Set by the leader alone, so that a sum over replicas is right.
     pub pods: IntGaugeVec,
     pub unrollable_pods: IntGaugeVec,
+    pub pending_approvals: IntGaugeVec,
+    pub approvals: IntCounterVec,
+    pub approval_wait: Histogram,
+    pub notifications: IntCounterVec,
 }
 
 impl Metrics {
@@ -22,6 +27,8 @@ impl Metrics {
         let admission =
             admission.buckets(vec![0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 1.0]);
         let gauges = |name, help, labels: &[&str]| IntGaugeVec::new(Opts::new(name, help), labels);
+        let wait =
+            HistogramOpts::new("approval_wait_seconds", "Time until people decided an approval.");
         let metrics = Self {
             registry: Registry::new_custom(Some("callward".into()), None)?,
             admission_time: HistogramVec::new(admission, &["webhook", "allowed"])?,
@@ -30,6 +37,22 @@ impl Metrics {
                 &["result"],
             )?,
             leader: IntGauge::new("operator_leader", "1 on the replica that writes status.")?,
+            pending_approvals: gauges(
+                "pending_approvals",
+                "Approvals that wait for a person.",
+                &["pod_namespace"],
+            )?,
+            approvals: IntCounterVec::new(
+                Opts::new("approvals_total", "Distinct approvals, retries apart."),
+                &["state"],
+            )?,
+            approval_wait: Histogram::with_opts(
+                wait.buckets(vec![5.0, 25.0, 60.0, 300.0, 900.0, 3600.0]),
+            )?,
+            notifications: IntCounterVec::new(
+                Opts::new("notifications_total", "Attempts to tell people."),
+                &["channel", "result"],
+            )?,
             pods: gauges("pods", "Pods that need or have a sidecar.", &["pod_namespace", "state"])?,
             unrollable_pods: gauges(
                 "unrollable_pods",
@@ -37,7 +60,11 @@ impl Metrics {
                 &["pod_namespace"],
             )?,
         };
-        let all: [Box<dyn Collector>; 5] = [
+        let all: [Box<dyn Collector>; 9] = [
+            Box::new(metrics.pending_approvals.clone()),
+            Box::new(metrics.approvals.clone()),
+            Box::new(metrics.approval_wait.clone()),
+            Box::new(metrics.notifications.clone()),
             Box::new(metrics.admission_time.clone()),
             Box::new(metrics.token_reviews.clone()),
             Box::new(metrics.leader.clone()),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
+use callward_engine::approval;
 use callward_engine::bundle::FEED_PATH;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Request, Response, StatusCode};
@@ -20,10 +21,10 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use crate::Operator;
 use crate::admission::{self, Webhook};
 use crate::feed::{self, Caller};
 use crate::settings::{ADMIN_PORT, TLS_PORT};
+use crate::{Operator, approvals};
 
 const HANDSHAKE: Duration = Duration::from_secs(20);
 /// Longer than the API server keeps an idle connection, so that it is never the one surprised.
@@ -70,6 +71,7 @@ async fn route(operator: &Operator, caller: &Caller, request: Request<Incoming>)
         return Box::pin(admission::answer(operator, webhook, request.into_body())).await;
     }
     match request.uri().path() {
+        approval::PATH => Box::pin(approvals::answer(operator, caller, request)).await,
         FEED_PATH => feed::answer(operator, caller, request.into_parts().0.headers).await,
         path if path.starts_with(feed::ACKS_PATH) => {
             Box::pin(feed::answer_peer(operator, caller, request.into_parts().0)).await

@@ -55,6 +55,12 @@ pub struct Settings {
     /// Serve the certificate in this Secret, which something else renews
     #[arg(long, value_name = "NAME")]
     pub external_secret: Option<String>,
+    /// How long a spent or expired approval is kept
+    #[arg(long, default_value = "1h")]
+    pub keep_approvals: SignedDuration,
+    /// A folder with the files slackUrl, or webhookUrl and signingKey, or all three
+    #[arg(long, value_name = "DIR")]
+    pub notifications_dir: Option<std::path::PathBuf>,
     /// The emergency switch: put every policy in shadow mode, and restart nothing
     #[arg(long)]
     pub bypass: bool,

@@ -12,8 +12,10 @@ use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::Context;
+use callward_engine::approval::Entry;
 use callward_engine::audit::{Chain, Outcome};
 use callward_engine::{Engine, Judgement};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -125,6 +127,17 @@ impl AuditLog {
         };
         self.failures.fetch_add(appended.is_err().into(), Ordering::Relaxed);
         self.flush_soon();
+    }
+
+    /// Whether the approval's line was written.
+    pub(crate) fn approval(&self, entry: &Entry) -> bool {
+        let batch = {
+            let writer = &mut *self.writer.lock();
+            let fields = |out: &mut _| entry.write_record(Timestamp::now(), out);
+            writer.chain.append(&mut writer.pending, fields).map(|()| writer.batch.clone())
+        };
+        self.flush();
+        batch.is_ok_and(|batch| batch.get() == Some(&true))
     }
 
     fn flush_soon(&self) {

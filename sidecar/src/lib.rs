@@ -4,6 +4,7 @@
 //! to its reply.
 
 mod admin;
+pub mod approvals;
 pub mod audit;
 mod call;
 mod mcp;

@@ -26,6 +26,8 @@ pub(crate) struct Metrics {
     pub policy_synced: IntGauge,
     audit_failures: IntCounter,
     connections: IntGauge,
+    pub approvals: IntCounter,
+    held_calls: IntGauge,
 }
 
 impl Metrics {
@@ -90,6 +92,14 @@ impl Metrics {
                 "open_connections",
                 "Open connections and HTTP/2 streams from the agent.",
             )?,
+            approvals: add(
+                &registry,
+                IntCounter::new(
+                    "approvals_requested_total",
+                    "Distinct approvals asked for, retries apart.",
+                ),
+            )?,
+            held_calls: gauge("held_calls", "Calls that are waiting for a person.")?,
             registry,
         })
     }
@@ -152,6 +162,9 @@ impl Sidecar {
         metrics
             .connections
             .set((self.limits.connections - self.connections.available_permits()) as i64);
+        metrics
+            .held_calls
+            .set((self.limits.held_calls - self.approvals.held.available_permits()) as i64);
         TextEncoder::new().encode_to_string(&metrics.registry.gather()).unwrap_or_default()
     }
 }

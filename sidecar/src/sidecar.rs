@@ -12,6 +12,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::approvals::{Approvals, Desk};
 use crate::audit::AuditLog;
 use crate::mcp::Sessions;
 use crate::memory::Memory;
@@ -26,6 +27,7 @@ const DRAIN: Duration = Duration::from_secs(10);
 pub struct Config {
     pub limits: Limits,
     pub audit: AuditLog,
+    pub desk: Desk,
     pub authority: Authority,
     pub roots: Roots,
     pub memory: Memory,
@@ -39,6 +41,7 @@ pub struct Sidecar {
     engine: watch::Sender<Arc<Engine>>,
     pub(crate) limits: Limits,
     pub(crate) audit: AuditLog,
+    pub(crate) approvals: Approvals,
     pub(crate) authority: Authority,
     pub(crate) memory: Memory,
     pub(crate) metrics: Metrics,
@@ -61,6 +64,7 @@ impl Sidecar {
             engine: watch::Sender::new(Arc::new(engine)),
             limits: config.limits,
             audit: config.audit,
+            approvals: Approvals::new(config.desk, &config.limits),
             authority: config.authority,
             upstreams: Upstreams::new(config.roots, config.memory.clone()),
             memory: config.memory,
@@ -82,8 +86,13 @@ impl Sidecar {
         tokio::spawn(admin::serve(sidecar.clone(), config.admin));
         let this = sidecar.clone();
         tokio::spawn(async move {
-            tokio::join!(this.audit.keep_flushing(), this.upstreams.keep_sweeping())
+            tokio::join!(
+                this.audit.keep_flushing(),
+                this.upstreams.keep_sweeping(),
+                this.approvals.keep_board()
+            )
         });
+        tokio::spawn(sidecar.clone().keep_folder_tidy());
         Ok(sidecar)
     }
 

@@ -94,7 +94,7 @@ def running_sidecar(
         "apiVersion": "callward.dev/v1alpha1",
         "kind": "ToolPolicy",
         "metadata": {"name": "test-agent", "namespace": "test"},
-        "spec": {"podSelector": {}, **spec},
+        "spec": {"podSelector": {}, "approval": {"hold": "0s"}, **spec},
     }
     (folder / "state").mkdir(parents=True)
     # Through JSON, so that a list used twice is written out twice and not as a YAML alias.

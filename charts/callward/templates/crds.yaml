@@ -65,6 +65,33 @@ spec:
                 - analyst
                 - sensitive
                 type: string
+              approval:
+                description: >-
+                  Who decides escalated calls, and how long they wait. Of several policies, the
+                  strictest counts.
+                properties:
+                  expiresAfter:
+                    description: How long after it is asked for an approval can be given and used. 1h by default.
+                    type: string
+                  groups:
+                    description: >-
+                      An approver must be in one of these Kubernetes groups. By default RBAC alone
+                      decides.
+                    items:
+                      type: string
+                    type: array
+                  hold:
+                    description: >-
+                      How long a call waits for an answer before the agent is told that it is
+                      pending. 25s by default.
+                    type: string
+                  quorum:
+                    description: How many different people must approve. 1 by default.
+                    maximum: 255
+                    minimum: 0
+                    type: integer
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               exceptions:
                 description: >-
                   An exception replaces this policy's posture decision for the tools that it
@@ -634,6 +661,33 @@ spec:
                 - analyst
                 - sensitive
                 type: string
+              approval:
+                description: >-
+                  Who decides escalated calls, and how long they wait. Of several policies, the
+                  strictest counts.
+                properties:
+                  expiresAfter:
+                    description: How long after it is asked for an approval can be given and used. 1h by default.
+                    type: string
+                  groups:
+                    description: >-
+                      An approver must be in one of these Kubernetes groups. By default RBAC alone
+                      decides.
+                    items:
+                      type: string
+                    type: array
+                  hold:
+                    description: >-
+                      How long a call waits for an answer before the agent is told that it is
+                      pending. 25s by default.
+                    type: string
+                  quorum:
+                    description: How many different people must approve. 1 by default.
+                    maximum: 255
+                    minimum: 0
+                    type: integer
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               exceptions:
                 description: >-
                   An exception replaces this policy's posture decision for the tools that it
@@ -1160,6 +1214,282 @@ spec:
               version:
                 description: A digest of the spec. Audit records give it as policy_version.
                 type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false
+    helm.sh/resource-policy: keep
+  name: toolapprovals.callward.dev
+spec:
+  group: callward.dev
+  names:
+    categories:
+    - callward
+    kind: ToolApproval
+    plural: toolapprovals
+    shortNames:
+    - ta
+    singular: toolapproval
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.agent.workload
+      name: Workload
+      type: string
+    - jsonPath: .spec.call.tool
+      name: Tool
+      type: string
+    - jsonPath: .spec.call.score
+      name: Score
+      type: integer
+    - jsonPath: .spec.votes[*].user
+      name: Answered-by
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          An escalated call that waits for a person. Set spec.answer to approve or reject
+          it.
+        properties:
+          spec:
+            description: A call that waits for a person. Only answer can be changed.
+            properties:
+              agent:
+                description: Who asked.
+                properties:
+                  pod:
+                    description: The pod that asked first.
+                    type: string
+                  serviceAccount:
+                    description: The pod's service account.
+                    type: string
+                  workload:
+                    description: Such as Deployment/support-agent. Any of its pods can use the approval.
+                    type: string
+                required:
+                - workload
+                - pod
+                - serviceAccount
+                type: object
+              answer:
+                description: >-
+                  Set this to approve or reject. It is turned into a vote under your
+                  authenticated name.
+                properties:
+                  decision:
+                    description: approve or reject.
+                    enum:
+                    - approve
+                    - reject
+                    type: string
+                  reason:
+                    description: Why. The agent is told the reason for a rejection.
+                    type: string
+                required:
+                - decision
+                type: object
+              askedAt:
+                description: When it was asked for.
+                type: string
+              binding:
+                description: A digest of the workload, the call and its contract.
+                type: string
+              call:
+                description: What it asked to do.
+                properties:
+                  arguments:
+                    description: The arguments as JSON, or a body that has no fields as text.
+                    type: string
+                  contract:
+                    description: >-
+                      A digest of the tool's labels and the terms. If they change, the approval no
+                      longer counts.
+                    type: string
+                  cut:
+                    description: Something above was too long to show whole. The audit record has all of it.
+                    type: boolean
+                  digest:
+                    description: A digest of the exact call. The approval is for no other.
+                    type: string
+                  environment:
+                    description: The environment of the call.
+                    enum:
+                    - development
+                    - staging
+                    - pre_prod
+                    - production
+                    type: string
+                  explanation:
+                    description: Why the call was escalated.
+                    type: string
+                  factors:
+                    description: What makes up the score.
+                    items:
+                      properties:
+                        factor:
+                          description: Such as action or data_class.
+                          type: string
+                        label:
+                          description: Such as delete or customer_pii.
+                          type: string
+                        points:
+                          description: What it adds to the score.
+                          maximum: 65535
+                          minimum: 0
+                          type: integer
+                      required:
+                      - factor
+                      - label
+                      - points
+                      type: object
+                    type: array
+                  policy:
+                    description: The policy that escalated it.
+                    type: string
+                  policyVersion:
+                    description: That policy's version.
+                    type: string
+                  query:
+                    description: The query, as JSON.
+                    type: string
+                  request:
+                    description: The HTTP method, host and path.
+                    type: string
+                  score:
+                    description: "The call's risk: the sum of its factors' points."
+                    maximum: 65535
+                    minimum: 0
+                    type: integer
+                  server:
+                    description: The server's name in the policy.
+                    type: string
+                  terms:
+                    description: Who must approve, and for how long that lasts.
+                    properties:
+                      groups:
+                        description: >-
+                          One list for each policy that names groups. An approver must be in a group of
+                          every list.
+                        items:
+                          items:
+                            type: string
+                          type: array
+                        type: array
+                      lifetimeSeconds:
+                        description: How long the approval lasts from when it is asked for.
+                        minimum: 0
+                        type: integer
+                      quorum:
+                        description: How many different people must approve.
+                        maximum: 255
+                        minimum: 0
+                        type: integer
+                    required:
+                    - groups
+                    - quorum
+                    - lifetimeSeconds
+                    type: object
+                  tool:
+                    description: The tool's name in the policy.
+                    type: string
+                required:
+                - server
+                - tool
+                - request
+                - arguments
+                - cut
+                - explanation
+                - score
+                - factors
+                - environment
+                - policy
+                - policyVersion
+                - digest
+                - contract
+                - terms
+                type: object
+              expiresAt:
+                description: After this it can be neither answered nor used.
+                type: string
+              votes:
+                description: The answers so far.
+                items:
+                  properties:
+                    decision:
+                      description: approve or reject.
+                      enum:
+                      - approve
+                      - reject
+                      type: string
+                    reason:
+                      description: Why. The agent is told the reason for a rejection.
+                      type: string
+                    time:
+                      description: When.
+                      type: string
+                    user:
+                      description: Who answered, as the API server authenticated them.
+                      type: string
+                  required:
+                  - user
+                  - time
+                  - decision
+                  type: object
+                type: array
+            required:
+            - agent
+            - call
+            - binding
+            - askedAt
+            - expiresAt
+            type: object
+          status:
+            description: What has become of the approval. Only the operator writes it.
+            properties:
+              notified:
+                description: The notification channels that have been told.
+                items:
+                  type: string
+                type: array
+              phase:
+                description: Pending, then Approved or Rejected, then Spent or Expired.
+                enum:
+                - Pending
+                - Approved
+                - Rejected
+                - Spent
+                - Expired
+                type: string
+              spent:
+                description: The one call that it let through.
+                properties:
+                  decision:
+                    description: The id of the call's audit record.
+                    type: string
+                  time:
+                    description: When the call was let through.
+                    type: string
+                required:
+                - time
+                - decision
+                type: object
             type: object
         required:
         - spec

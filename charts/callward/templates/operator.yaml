@@ -67,6 +67,10 @@ spec:
             {{- if .Values.certificates.certManager.issuerRef }}
             - --external-secret=callward-issued
             {{- end }}
+            - --keep-approvals={{ .Values.approvals.keepFor }}
+            {{- if .Values.approvals.notificationSecret }}
+            - --notifications-dir=/var/run/callward/notifications
+            {{- end }}
             {{- if .Values.emergencyBypass }}
             - --bypass
             {{- end }}
@@ -90,7 +94,13 @@ spec:
           securityContext: {{ toJson .Values.securityContext }}
           volumeMounts:
             - {name: token, mountPath: /var/run/callward/token, readOnly: true}
+            {{- if .Values.approvals.notificationSecret }}
+            - {name: notifications, mountPath: /var/run/callward/notifications, readOnly: true}
+            {{- end }}
       volumes:
+        {{- with .Values.approvals.notificationSecret }}
+        - {name: notifications, secret: {secretName: {{ quote . }}}}
+        {{- end }}
         - name: token
           projected:
             sources:

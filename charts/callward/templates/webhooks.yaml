@@ -13,6 +13,11 @@ webhooks:
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
+  - name: answers.callward.dev
+    {{- include "callward.webhook" (list . "answers") | nindent 4 }}
+    failurePolicy: Fail
+    rules:
+      - {apiGroups: [callward.dev], apiVersions: [v1alpha1], operations: [UPDATE], resources: [toolapprovals]}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -50,6 +55,16 @@ webhooks:
         - {key: callward.dev/environment, operator: DoesNotExist}
     rules:
       - {apiGroups: [callward.dev], apiVersions: [v1alpha1], operations: [CREATE, UPDATE], resources: [toolpolicies]}
+
+  # In every namespace, so that taking one out for a moment cannot be used to forge a vote.
+  - name: approvals.callward.dev
+    {{- include "callward.webhook" (list . "approvals") | nindent 4 }}
+    failurePolicy: Fail
+    rules:
+      - {apiGroups: [callward.dev], apiVersions: [v1alpha1], operations: [CREATE, UPDATE], resources: [toolapprovals, toolapprovals/status]}
+    matchConditions:
+      - name: not-the-operator
+        expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:callward'
 
   # The guards refuse a protected pod's service account, whatever its RBAC says. They see only the
   # requests that could loosen a policy.

@@ -3,6 +3,7 @@ kind: ToolPolicy
 metadata: {name: ops-agent}
 spec:
   podSelector: {matchLabels: {app: ops-agent}}
+  approval: {hold: 0s}
   servers:
     - name: ops
       protocol: mcp

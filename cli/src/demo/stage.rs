@@ -9,6 +9,7 @@ use callward_engine::bundle::Bundle;
 use callward_engine::labels::Environment;
 use callward_engine::limits::Limits;
 use callward_engine::policy::read_file;
+use callward_sidecar::approvals::{Desk, Folder};
 use callward_sidecar::audit::AuditLog;
 use callward_sidecar::memory::Memory;
 use callward_sidecar::tls::{Authority, Roots};
@@ -43,6 +44,7 @@ impl Stage {
         let config = Config {
             limits,
             audit: AuditLog::file(&state.path().join(AUDIT_FILE))?,
+            desk: Desk::Folder(Folder::create(state.path())?),
             authority: Authority::load_or_create(state.path())?,
             roots: Roots::default(),
             memory: Memory::unmetered(&limits),

@@ -8,3 +8,4 @@ mod record;
 pub use self::chain::Chain;
 pub use self::digest::Digest;
 pub use self::record::{Attempt, Outcome};
+pub(crate) use self::record::{FORMAT, write_open};

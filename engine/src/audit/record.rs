@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::{Digest, mask};
+use crate::approval::Settlement;
 use crate::decide::{Check, CheckResult};
 use crate::fault::Reason;
 use crate::labels::{Decision, Environment, Mode};
@@ -20,7 +21,7 @@ use crate::score::Factors;
 use crate::{Decided, Engine, Judgement};
 
 /// Goes up when a field changes its meaning or is dropped.
-const FORMAT: u8 = 1;
+pub(crate) const FORMAT: u8 = 1;
 
 /// What the caller may say about itself, and the headers that say it.
 const CLAIMS: [(&str, &[&str]); 4] = [
@@ -84,6 +85,8 @@ struct DecisionLine<'a, E: Display> {
     #[serde(skip_serializing_if = "Option::is_none")]
     decided_by: Option<&'a str>,
     checks: &'a [Check],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    approval: Option<&'a Settlement>,
     agent: &'a RawValue,
     #[serde(skip_serializing_if = "<[_]>::is_empty", serialize_with = "claims")]
     claimed: &'a [(&'static str, HeaderValue)],
@@ -127,6 +130,7 @@ impl Engine {
                 .map_or(self.version(), |policy| &policy.version),
             decided_by: verdict.clause(),
             checks: &verdict.checks,
+            approval: decided.approval.as_ref(),
             agent: &self.identity,
             claimed: &attempt.claims,
             destination: attempt.destination.as_ref().map(Shown),
@@ -190,7 +194,7 @@ impl Outcome<'_> {
     }
 }
 
-fn write_open(object: &impl Serialize, out: &mut Vec<u8>) -> serde_json::Result<()> {
+pub(crate) fn write_open(object: &impl Serialize, out: &mut Vec<u8>) -> serde_json::Result<()> {
     serde_json::to_writer(&mut *out, object)?;
     out.pop();
     Ok(())

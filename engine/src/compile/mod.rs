@@ -13,6 +13,7 @@ pub(crate) use self::clause::{Clauses, Subject};
 pub(crate) use self::passthrough::Passthrough;
 pub use self::server::{Server, Tool};
 pub(crate) use self::site::Site;
+use crate::approval::Stated;
 use crate::labels::{AgentClass, Mode, Posture};
 use crate::limits::Limits;
 use crate::normalize::{Cluster, Origin};
@@ -33,6 +34,7 @@ pub struct Compiled {
     pub(crate) passthrough: Option<Vec<Passthrough>>,
     pub(crate) rules: Clauses,
     pub(crate) exceptions: Clauses,
+    pub(crate) approval: Stated,
 }
 
 pub fn compile(
@@ -78,6 +80,7 @@ fn compile_spec(
     let exceptions = each("exceptions", &spec.exceptions, |index, exception| {
         Clause::exception(index, exception, &servers, limits)
     })?;
+    let approval = spec.approval.as_ref().map(Stated::compile).transpose();
     Ok(Compiled {
         kind: policy.kind,
         name: policy.to_string(),
@@ -90,6 +93,7 @@ fn compile_spec(
         passthrough: passthrough.transpose()?,
         rules: Clauses::new(rules),
         exceptions: Clauses::new(exceptions),
+        approval: approval.map_err(|error| error.within("approval"))?.unwrap_or_default(),
     })
 }
 

@@ -70,6 +70,26 @@ pub struct Spec {
     /// An exception replaces this policy's posture decision for the tools that it names.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub exceptions: Vec<Exception>,
+    /// Who decides escalated calls, and how long they wait. Of several policies, the strictest counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<ApprovalSettings>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ApprovalSettings {
+    /// How long a call waits for an answer before the agent is told that it is pending. 25s by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<String>,
+    /// How long after it is asked for an approval can be given and used. 1h by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_after: Option<String>,
+    /// An approver must be in one of these Kubernetes groups. By default RBAC alone decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Vec<String>>,
+    /// How many different people must approve. 1 by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quorum: Option<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -2,6 +2,7 @@
 
 #![expect(clippy::indexing_slicing, reason = "a missing JSON field reads as null")]
 
+mod approvals;
 mod containers;
 mod inject;
 mod integrity;
@@ -38,11 +39,13 @@ pub enum Webhook {
     Pods,
     Policies,
     Guard,
+    Answers,
+    Approvals,
 }
 
 impl Webhook {
     pub fn at(path: &str) -> Option<Self> {
-        [Self::Inject, Self::Pods, Self::Policies, Self::Guard]
+        [Self::Inject, Self::Pods, Self::Policies, Self::Guard, Self::Answers, Self::Approvals]
             .into_iter()
             .find(|webhook| path.strip_prefix("/admit/") == Some(webhook.name()))
     }
@@ -53,6 +56,8 @@ impl Webhook {
             Self::Pods => "pods",
             Self::Policies => "policies",
             Self::Guard => "guard",
+            Self::Answers => "answers",
+            Self::Approvals => "approvals",
         }
     }
 }
@@ -85,6 +90,8 @@ pub async fn answer(operator: &Operator, webhook: Webhook, body: Incoming) -> Re
     let verdict = match webhook {
         Webhook::Inject | Webhook::Pods => review_pod(operator, webhook, &request).await,
         Webhook::Policies => review_policy(operator, &request),
+        Webhook::Answers => approvals::stamp(&operator.world.read(), &request),
+        Webhook::Approvals => approvals::check(&operator.world.read(), &request),
         Webhook::Guard => guard(&operator.world.read(), &request),
     };
     let mut response = json!({"uid": request.uid, "allowed": verdict.is_ok()});
@@ -196,6 +203,6 @@ fn guard(world: &World, request: &Request) -> Verdict {
         return Ok(None);
     }
     Err(format!(
-        "{user} is the service account of a pod that Callward protects, so it may not change policies, the labels that select them, or a sidecar"
+        "{user} is the service account of a pod that Callward protects, so it may not change policies, approvals, the labels that select policies, or a sidecar"
     ))
 }

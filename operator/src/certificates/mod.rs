@@ -44,7 +44,7 @@ impl ResolvesServerCert for Serving {
 }
 
 #[expect(deprecated, reason = "kube's client brings ring, and one provider is enough")]
-fn provider() -> CryptoProvider {
+pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 

@@ -16,8 +16,8 @@ use kube_lease_manager::LeaseManagerBuilder;
 use self::census::Census;
 use self::overrides::Overrides;
 use self::rollout::Rollouts;
-use crate::Operator;
 use crate::feed::Peers;
+use crate::{Operator, approvals};
 
 /// Changes within this time share one pass.
 const PAUSE: Duration = Duration::from_millis(200);
@@ -40,9 +40,11 @@ pub async fn run(operator: Arc<Operator>) -> anyhow::Result<()> {
             operator.metrics.leader.set(1);
             tokio::select! {
                 () = lead(&operator) => {}
+                () = approvals::tend(&operator) => {}
                 _ = is_leader.wait_for(|is_leader| !is_leader) => {}
             }
             publish::clear_metrics(&operator.metrics);
+            operator.metrics.pending_approvals.reset();
             operator.metrics.leader.set(0);
         }
     };

@@ -52,6 +52,7 @@ pub async fn watch(operator: &Arc<Operator>, tasks: &mut Tasks) {
         follow(operator, tasks, |operator, key, slice| {
             operator.update(|world| world.set_slice(key, slice))
         }),
+        follow(operator, tasks, |operator, key, approval| operator.ledger.set(key, approval)),
     ];
     futures::future::join_all(filled).await;
 }

@@ -1,6 +1,7 @@
 //! Sends a cleared request to its server and passes the reply back.
 
 use callward_engine::compile::Server;
+use callward_engine::labels::Decision;
 use callward_engine::normalize::{MediaType, Origin, wants_upgrade};
 use http::header::HOST;
 use http::request::Parts;
@@ -17,9 +18,10 @@ use crate::metrics::UNKNOWN;
 use crate::net::Passage;
 use crate::upstream::Target;
 
-impl Exchange<'_> {
+impl Exchange {
     pub(super) async fn forward(self, cleared: Cleared) -> Response<ReplyBody> {
         let Self { sidecar, mut head, origin, body, passage, .. } = self;
+        let sidecar = &sidecar;
         let stamp = cleared.stamp();
         let mut progress = Progress::start(sidecar.clone(), cleared.ids());
         let (engine, judgement) = cleared.into_parts();
@@ -57,7 +59,8 @@ impl Exchange<'_> {
             response
         });
 
-        let standing = Standing { sidecar, engine, origin, passage, head: kept_head };
+        let is_approved = matches!(stamp, Some((Decision::Escalate, _)));
+        let standing = Standing { sidecar, engine, origin, passage, head: kept_head, is_approved };
         match upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
             Some(agent) => {
                 let server = hyper::upgrade::on(&mut response);

@@ -3,6 +3,7 @@
 mod cleared;
 mod decode;
 mod forward;
+mod hold;
 mod hop;
 mod intake;
 mod refusal;
@@ -24,6 +25,7 @@ use jiff::Timestamp;
 
 use self::cleared::Cleared;
 pub(crate) use self::decode::Decoder;
+pub(crate) use self::hold::Settled;
 use self::intake::Intake;
 pub(crate) use self::reply_body::{BoxError, ReplyBody};
 pub(crate) use self::request_body::RequestBody;
@@ -32,8 +34,8 @@ use crate::mcp::Session;
 use crate::net::{Connection, Passage};
 
 /// A request whose origin is known.
-struct Exchange<'a> {
-    sidecar: &'a Arc<Sidecar>,
+struct Exchange {
+    sidecar: Arc<Sidecar>,
     head: Parts,
     origin: Origin,
     body: Intake,
@@ -58,19 +60,16 @@ pub(crate) async fn handle(
         }
     };
     let session = sidecar.sessions.find(&origin, &head);
-    let mut exchange = Exchange { sidecar, head, origin, body, passage, session };
+    let mut exchange = Exchange { sidecar: sidecar.clone(), head, origin, body, passage, session };
     if let Some(cleared) = Cleared::as_passthrough(&exchange) {
         return exchange.forward(cleared).await;
     }
-    let (engine, mut judgement) = exchange.judge().await;
-    sidecar.record(&engine, &mut judgement).await;
-    match Cleared::by(engine, judgement) {
-        Ok(cleared) => exchange.forward(cleared).await,
-        Err(judgement) => {
-            exchange.body.discard(sidecar, &exchange.head);
-            refusal::reply(&judgement, &exchange.head.headers, exchange.session.as_ref())
-        }
+    exchange.body.read_if_useful(sidecar, &exchange.head).await;
+    let (engine, judgement) = exchange.judge().await;
+    if judgement.escalated().is_some() {
+        return Box::pin(exchange.escalate(engine, judgement)).await;
     }
+    exchange.conclude(engine, judgement).await
 }
 
 /// Records and answers a request that never became a call.
@@ -109,24 +108,38 @@ async fn locate(
     }
 }
 
-impl Exchange<'_> {
+impl Exchange {
+    fn request(&self) -> normalize::Request<'_> {
+        normalize::Request {
+            head: &self.head,
+            origin: &self.origin,
+            announced_by: self.session.as_ref().map(|session| &*session.server),
+            body: self.body.view(),
+        }
+    }
+
+    /// Records the judgement, and only then forwards or refuses.
+    async fn conclude(self, engine: Arc<Engine>, mut judgement: Judgement) -> Response<ReplyBody> {
+        self.sidecar.record(&engine, &mut judgement).await;
+        match Cleared::by(engine, judgement) {
+            Ok(cleared) => self.forward(cleared).await,
+            Err(judgement) => {
+                self.body.discard(&self.sidecar, &self.head);
+                refusal::reply(&judgement, &self.head.headers, self.session.as_ref())
+            }
+        }
+    }
+
     /// Judges by the policy that is in force once the body has arrived, however long that took.
     async fn judge(&mut self) -> (Arc<Engine>, Judgement) {
-        self.body.read_if_useful(self.sidecar, &self.head).await;
         loop {
             let (engine, started) = (self.sidecar.engine(), Instant::now());
-            let request = normalize::Request {
-                head: &self.head,
-                origin: &self.origin,
-                announced_by: self.session.as_ref().map(|session| &*session.server),
-                body: self.body.view(),
-            };
-            match engine.judge(&request, Timestamp::now()) {
+            match engine.judge(&self.request(), Timestamp::now()) {
                 Ok(judgement) => {
                     self.sidecar.metrics.decision_time.observe(started.elapsed().as_secs_f64());
                     return (engine, judgement);
                 }
-                Err(NeedsBody) => Box::pin(self.body.read_all(self.sidecar, &self.head)).await,
+                Err(NeedsBody) => Box::pin(self.body.read_all(&self.sidecar, &self.head)).await,
             }
         }
     }

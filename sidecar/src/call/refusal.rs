@@ -32,15 +32,19 @@ struct Fields<'a> {
     reason: Reason,
     detail: std::borrow::Cow<'a, str>,
     id: Uuid,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    approval: Option<&'a str>,
 }
 
 impl<'a> From<&'a Decided> for Fields<'a> {
-    fn from(Decided { id, verdict, .. }: &'a Decided) -> Self {
+    fn from(decided: &'a Decided) -> Self {
+        let Decided { id, verdict, approval, .. } = decided;
         Self {
             decision: verdict.decision,
             reason: verdict.reason(),
-            detail: verdict.detail(),
+            detail: decided.detail(),
             id: *id,
+            approval: approval.as_ref().map(|approval| approval.name.as_str()),
         }
     }
 }
@@ -68,6 +72,15 @@ pub(super) fn reply(
         (Some(answer), None) => respond(StatusCode::OK, JSON, answer),
         (None, _) => problem(cause.into()),
     };
+    let may_retry = cause.verdict.decision == Decision::Escalate
+        || matches!(
+            cause.verdict.reason(),
+            Reason::Overloaded | Reason::ApprovalUnavailable | Reason::TooManyApprovals
+        );
+    if may_retry {
+        let seconds = if cause.verdict.reason() == Reason::Overloaded { "1" } else { "30" };
+        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static(seconds));
+    }
     stamp(&mut response, Some((cause.verdict.decision, cause.id)));
     response
 }
@@ -127,15 +140,11 @@ fn problem(fields: Fields) -> Response<ReplyBody> {
         Reason::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Reason::TooSlow => StatusCode::REQUEST_TIMEOUT,
         Reason::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
+        Reason::TooManyApprovals => StatusCode::TOO_MANY_REQUESTS,
         _ => StatusCode::FORBIDDEN,
     };
     let problem = Problem { title: status.canonical_reason(), status: status.as_u16(), fields };
-    let mut response =
-        respond(status, PROBLEM, serde_json::to_string(&problem).unwrap_or_default());
-    if status == StatusCode::SERVICE_UNAVAILABLE {
-        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
-    }
-    response
+    respond(status, PROBLEM, serde_json::to_string(&problem).unwrap_or_default())
 }
 
 pub(super) fn bad_gateway(cause: &str) -> Response<ReplyBody> {

@@ -23,12 +23,14 @@ pub(super) struct Standing<'a> {
     pub origin: Origin,
     pub passage: Option<Passage>,
     pub head: Option<Box<Parts>>,
+    /// A person let it through, which holds for as long as it only escalates.
+    pub is_approved: bool,
 }
 
 impl Standing<'_> {
     /// Resolves when a policy change forbids the request, or the sidecar stops and it would never end.
     pub fn lost(self, is_endless: bool) -> BoxFuture<'static, &'static str> {
-        let Self { sidecar, engine, origin, passage, head } = self;
+        let Self { sidecar, engine, origin, passage, head, is_approved } = self;
         let sidecar = sidecar.clone();
         let allows = move |engine: Arc<Engine>| {
             let judged = head.as_ref().and_then(|head| {
@@ -37,10 +39,10 @@ impl Standing<'_> {
                     normalize::Request { head, origin: &origin, announced_by: None, body };
                 engine.judge(&request, Timestamp::now()).ok()
             });
-            std::future::ready(
-                judged
-                    .map_or_else(|| engine.declares(&origin.destination), |judged| judged.passes()),
-            )
+            std::future::ready(judged.map_or_else(
+                || engine.declares(&origin.destination),
+                |judged| judged.passes() || is_approved && judged.escalated().is_some(),
+            ))
         };
         async move {
             let forbidden = async {

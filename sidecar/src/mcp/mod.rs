@@ -2,6 +2,7 @@
 
 pub mod events;
 pub mod listing;
+mod progress;
 mod sessions;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use hyper::body::Frame;
 use jiff::Timestamp;
 
 use self::events::{Event, Piece, Splitter};
+pub(crate) use self::progress::Progress;
 use self::sessions::Registration;
 pub(crate) use self::sessions::{Session, Sessions};
 use crate::Sidecar;

@@ -47,7 +47,7 @@ impl Sessions {
 impl Session {
     /// Whether the stream took the answer, which is one line of JSON.
     pub fn send(&self, answer: &str) -> bool {
-        self.answers.try_send(format!("event: message\ndata: {answer}\n\n").into()).is_ok()
+        self.answers.try_send(super::progress::event(answer)).is_ok()
     }
 }
 

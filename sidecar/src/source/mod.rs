@@ -2,6 +2,8 @@
 
 mod feed;
 mod file;
+mod operator;
 
 pub use self::feed::Feed;
 pub use self::file::PolicyFile;
+pub use self::operator::Operator;

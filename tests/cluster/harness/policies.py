@@ -9,7 +9,8 @@ from .waiting import eventually
 def policy(name: str, app: str = "", **spec: object) -> Manifest:
     """Selects the pods with the label `app`, which defaults to the policy's name."""
     selector = {"matchLabels": {"app": app or name}}
-    return manifest("ToolPolicy", name, "callward.dev/v1alpha1", spec={"podSelector": selector, **spec})
+    defaults = {"podSelector": selector, "approval": {"hold": "0s"}}
+    return manifest("ToolPolicy", name, "callward.dev/v1alpha1", spec={**defaults, **spec})
 
 
 def server(name: str, url: str, tools: list[Manifest], **fields: object) -> Manifest:

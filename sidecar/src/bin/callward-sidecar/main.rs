@@ -4,14 +4,16 @@ mod options;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Context;
 use callward_engine::bundle::{ADMIN_PORT, PROXY_PORT};
 use callward_engine::labels::Environment;
 use callward_engine::normalize::Destination;
+use callward_sidecar::approvals::{Desk, Folder};
 use callward_sidecar::audit::AuditLog;
 use callward_sidecar::memory::Memory;
-use callward_sidecar::source::{Feed, PolicyFile};
+use callward_sidecar::source::{Feed, Operator, PolicyFile};
 use callward_sidecar::tls::{self, Authority, Roots};
 use callward_sidecar::{Config, Sidecar, pod};
 use cap::Cap;
@@ -103,6 +105,7 @@ async fn run_locally(options: Local, stop: impl Future<Output = ()>) -> anyhow::
         audit: options
             .audit_file
             .map_or_else(|| AuditLog::stdout(&state_dir), |path| AuditLog::file(&path))?,
+        desk: Desk::Folder(Folder::create(&state_dir)?),
         authority: Authority::load_or_create(&state_dir)?,
         roots: Roots::system(options.upstream_ca.as_deref())?,
         memory: Memory::new(&limits, || HEAP.allocated()),
@@ -115,6 +118,10 @@ async fn run_locally(options: Local, stop: impl Future<Output = ()>) -> anyhow::
         tracing::info!("proxy on {}, admin on {}", proxy.local_addr()?, config.admin.local_addr()?);
     }
     tracing::info!("for HTTPS, the agent must trust {}", state_dir.join("ca-bundle.pem").display());
+    tracing::info!(
+        "to decide escalated calls: callward console --state-dir {}",
+        state_dir.display()
+    );
     let sidecar = Sidecar::start(config, engine)?;
     tokio::spawn(file.follow(sidecar.clone()));
     stop.await;
@@ -127,7 +134,8 @@ async fn run_in_pod(options: Pod, stop: impl Future<Output = ()>) -> anyhow::Res
         options;
     let operator =
         Destination::parse(&operator, 443).context("--operator is not a host and port")?;
-    let mut feed = Feed::new(operator, operator_ca, token_file, state_dir.clone(), limits);
+    let operator = Arc::new(Operator::new(operator, &operator_ca, token_file));
+    let mut feed = Feed::new(operator.clone(), &state_dir, limits);
     let mut stop = std::pin::pin!(stop);
     // Nothing listens until there is a policy, so the startup probe holds the agent back.
     let engine = tokio::select! {
@@ -144,6 +152,7 @@ async fn run_in_pod(options: Pod, stop: impl Future<Output = ()>) -> anyhow::Res
     let config = Config {
         limits,
         audit: AuditLog::stdout(&state_dir)?,
+        desk: Desk::Operator(operator),
         authority: Authority::load_or_create(&state_dir)?,
         roots: Roots::system(None)?,
         memory: Memory::new(&limits, || HEAP.allocated()),

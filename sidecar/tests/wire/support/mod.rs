@@ -32,7 +32,7 @@ pub struct Rig {
 
 /// In production: reads are allowed, personal data is audited, writes escalate, deletes are denied.
 pub fn spec(origin: &str) -> Value {
-    json!({"podSelector": {}, "servers": [
+    json!({"podSelector": {}, "approval": {"hold": "0s"}, "servers": [
         {"name": "ops", "protocol": "mcp", "url": format!("{origin}/mcp"), "dataClass": "internal", "tools": [
             {"name": "query", "action": "read"},
             {"name": "deploy", "action": "write"},

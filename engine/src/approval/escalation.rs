@@ -1,0 +1,164 @@
+//! An escalated call, as the person who decides it sees it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Stated, Terms};
+use crate::audit::{Digest, mask};
+use crate::compile::Compiled;
+use crate::decide::CheckResult;
+use crate::labels::{Decision, Environment};
+use crate::normalize::{Arguments, Body, Json, Request, form};
+use crate::{Decided, Engine, Judgement};
+
+const LONGEST_ARGUMENTS: usize = 16 * 1024;
+const LONGEST_LINE: usize = 2 * 1024;
+
+/// The call that waits. Secrets are masked, and all of its text is the agent's own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Escalation {
+    /// The server's name in the policy.
+    pub server: String,
+    /// The tool's name in the policy.
+    pub tool: String,
+    /// The HTTP method, host and path.
+    pub request: String,
+    /// The query, as JSON.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub query: String,
+    /// The arguments as JSON, or a body that has no fields as text.
+    pub arguments: String,
+    /// Something above was too long to show whole. The audit record has all of it.
+    pub cut: bool,
+    /// Why the call was escalated.
+    pub explanation: String,
+    /// The call's risk: the sum of its factors' points.
+    pub score: u16,
+    /// What makes up the score.
+    pub factors: Vec<Factor>,
+    /// The environment of the call.
+    pub environment: Environment,
+    /// The policy that escalated it.
+    pub policy: String,
+    /// That policy's version.
+    pub policy_version: String,
+    /// A digest of the exact call. The approval is for no other.
+    pub digest: String,
+    /// A digest of the tool's labels and the terms. If they change, the approval no longer counts.
+    pub contract: String,
+    /// Who must approve, and for how long that lasts.
+    pub terms: Terms,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Factor {
+    /// Such as action or data_class.
+    pub factor: String,
+    /// Such as delete or customer_pii.
+    pub label: String,
+    /// What it adds to the score.
+    pub points: u16,
+}
+
+impl Judgement {
+    /// The escalated call, if the request is just that. A batch cannot wait for a person.
+    pub fn escalated(&self) -> Option<&Decided> {
+        let mut enforced = self.enforced();
+        let only = enforced.next().filter(|_| enforced.next().is_none());
+        only.filter(|decided| decided.verdict.decision == Decision::Escalate)
+    }
+}
+
+impl Engine {
+    /// What to ask about the request's escalated call, and how long to hold it for an answer.
+    pub fn escalation(
+        &self,
+        request: &Request,
+        judgement: &Judgement,
+    ) -> Option<(Escalation, Duration)> {
+        let decided = judgement.escalated()?;
+        let Decided { call, verdict, .. } = decided;
+        let (factors, policy) = (verdict.factors?, verdict.policy.as_ref()?);
+        let (terms, hold) = Stated::merge(
+            self.concerned(decided).map(|policy| &policy.approval).collect::<Vec<_>>().into_iter(),
+        );
+        let mut cut = false;
+        let mut bounded = |mut text: String, limit: usize| {
+            let rest = text.len() - text.floor_char_boundary(limit);
+            if rest > 0 {
+                text.truncate(text.len() - rest);
+                text = format!("{text}… [cut: {rest} more bytes]");
+                cut = true;
+            }
+            text
+        };
+        let (head, destination) = (request.head, &request.origin.destination);
+        let query = head.uri.query().filter(|_| request.announced_by.is_none());
+        let query = query
+            .map(|query| masked(&form::parse(query.as_bytes()).ok()?))
+            .unwrap_or(Some(String::new()))?;
+        let arguments = match (&call.arguments, request.body) {
+            (Arguments::Opaque(_), Body::Whole(body)) => {
+                mask::text(&String::from_utf8_lossy(body)).into_owned()
+            }
+            (arguments, _) => arguments.json().map_or(Some(String::new()), masked)?,
+        };
+        let escalation = Escalation {
+            server: call
+                .server()
+                .map_or_else(|| destination.host.to_string(), |server| server.name.clone()),
+            tool: call
+                .tool()
+                .or(call.requested.as_deref())
+                .unwrap_or(head.method.as_str())
+                .to_owned(),
+            request: bounded(
+                format!("{} {destination}{}", head.method, mask::text(head.uri.path())),
+                LONGEST_LINE,
+            ),
+            query: bounded(query, LONGEST_LINE),
+            arguments: bounded(arguments, LONGEST_ARGUMENTS),
+            explanation: bounded(verdict.explanation().to_string(), LONGEST_LINE),
+            cut,
+            score: factors.score(),
+            factors: (factors.shares().iter())
+                .map(|share| Factor {
+                    factor: share.factor.into(),
+                    label: share.label.into(),
+                    points: share.points,
+                })
+                .collect(),
+            environment: factors.environment,
+            policy: policy.name.clone(),
+            policy_version: policy.version.clone(),
+            digest: decided.digest?.to_string(),
+            contract: Digest::of_json(&(factors, factors.irreversible, request.origin.tls, &terms))
+                .short(),
+            terms,
+        };
+        Some((escalation, hold))
+    }
+
+    /// Guardrails, and the ToolPolicies that list the call's tool or have a rule that caught it.
+    fn concerned<'a>(&'a self, decided: &'a Decided) -> impl Iterator<Item = &'a Arc<Compiled>> {
+        self.enforced.judges().filter(|policy| {
+            let describes = decided.call.descriptions.iter().map(|description| &description.policy);
+            let caught =
+                decided.verdict.checks.iter().filter(|check| check.result == CheckResult::Applied);
+            !policy.grants()
+                || describes
+                    .chain(caught.map(|check| &check.policy))
+                    .any(|other| Arc::ptr_eq(other, policy))
+        })
+    }
+}
+
+fn masked(json: &Json) -> Option<String> {
+    let mut text = Vec::with_capacity(json.text().len());
+    mask::write_json(json, &mut text).ok()?;
+    String::from_utf8(text).ok()
+}

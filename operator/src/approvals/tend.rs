@@ -1,0 +1,111 @@
+//! The leader's care of approvals: their phase, their audit lines, notifications and clean-up.
+
+use std::io::Write;
+use std::time::Duration;
+
+use callward_crds::ToolApproval;
+use callward_engine::approval::{Entry, Phase};
+use callward_engine::audit::Chain;
+use jiff::Timestamp;
+use kube::Api;
+use kube::api::{DeleteParams, Patch, Preconditions};
+use serde_json::json;
+
+use super::ledger::Stored;
+use super::notify::Notifier;
+use crate::Operator;
+use crate::world::Key;
+
+/// Also keeps these writes out of the way of a spend that follows an approval at once.
+const PAUSE: Duration = Duration::from_millis(500);
+
+pub async fn tend(operator: &Operator) {
+    let keep_books = async {
+        let mut chain = Chain::default();
+        loop {
+            let (all, now) = (operator.ledger.all(), Timestamp::now());
+            operator.metrics.pending_approvals.reset();
+            for stored in all.iter().filter(|stored| stored.entry.phase(now) == Phase::Pending) {
+                operator
+                    .metrics
+                    .pending_approvals
+                    .with_label_values(&[&stored.entry.namespace])
+                    .inc();
+            }
+            for stored in all {
+                match tend_one(operator, &stored, &mut chain).await {
+                    Err(error) if !is_race(&error) => tracing::warn!(
+                        "cannot update the approval {}: {error:#}",
+                        stored.entry.name
+                    ),
+                    _ => {}
+                }
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+    };
+    tokio::join!(keep_books, Notifier::new(operator).run());
+}
+
+fn is_race(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found())
+}
+
+async fn tend_one(
+    operator: &Operator,
+    Stored { entry, status, uid, version }: &Stored,
+    chain: &mut Chain,
+) -> anyhow::Result<()> {
+    let api = Api::<ToolApproval>::namespaced(operator.client.clone(), &entry.namespace);
+    let now = Timestamp::now();
+    let phase = entry.phase(now);
+    if status.phase != Some(phase) {
+        // The line comes first: a crash in between repeats it, and never loses it.
+        record(entry, now, chain)?;
+        let patch = json!({"metadata": {"resourceVersion": version}, "status": {"phase": phase}});
+        operator
+            .ledger
+            .learn(api.patch_status(&entry.name, &Default::default(), &Patch::Merge(patch)).await?);
+        count(operator, entry, status.phase, phase);
+    } else if now.duration_since(entry.ends_at()) > operator.settings.keep_approvals {
+        let this_one = Preconditions { uid: Some(uid.clone()), resource_version: None };
+        let deleted =
+            api.delete(&entry.name, &DeleteParams::default().preconditions(this_one)).await;
+        if deleted.as_ref().is_ok()
+            || matches!(&deleted, Err(kube::Error::Api(status)) if status.is_not_found())
+        {
+            operator
+                .ledger
+                .set(&Key { namespace: entry.namespace.clone(), name: entry.name.clone() }, None);
+        }
+        deleted?;
+    }
+    Ok(())
+}
+
+fn record(entry: &Entry, now: Timestamp, chain: &mut Chain) -> anyhow::Result<()> {
+    let mut line = Vec::new();
+    chain.append(&mut line, |out| entry.write_record(now, out))?;
+    Ok(std::io::stdout().write_all(&line)?)
+}
+
+fn count(operator: &Operator, entry: &Entry, before: Option<Phase>, phase: Phase) {
+    let add = |phase: Phase| {
+        operator.metrics.approvals.with_label_values(&[phase.as_str().to_lowercase()]).inc()
+    };
+    // A held call spends its approval before the phase Approved is ever written.
+    if phase == Phase::Spent && before != Some(Phase::Approved) {
+        add(Phase::Approved);
+    }
+    if phase != Phase::Pending {
+        add(phase);
+    }
+    if let Some(vote) = entry.spec.votes.last().filter(|_| {
+        before <= Some(Phase::Pending) && phase != Phase::Expired && phase != Phase::Pending
+    }) {
+        operator
+            .metrics
+            .approval_wait
+            .observe(vote.time.duration_since(entry.spec.asked_at).as_secs_f64());
+    }
+}
