@@ -1,3 +1,5 @@
+mod approvals;
+mod connection;
 mod demo;
 mod status;
 mod terminal;
@@ -6,9 +8,12 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use self::approvals::Refused;
+use self::connection::Connection;
+
 /// Callward decides every tool call that an AI agent makes: allow, audit, escalate or deny.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, args = Connection::before_the_command())]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -16,19 +21,24 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// See the calls that wait for a person, and approve or reject them
+    Approvals(approvals::Options),
     /// Watch a scripted agent meet the real proxy. Needs no cluster, root or network
     Demo,
     /// Show whether policies are enforced, what is wrong, and what to do about it
     ///
     /// Exits with 1 if a policy is not ready or the operator is not running, and with 2 if the cluster
     /// cannot be asked.
-    Status(status::Options),
+    Status(Connection),
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let out = &mut anstream::stdout();
     let result = match Cli::parse().command {
+        Command::Approvals(options) => {
+            approvals::run(options, out).await.map(|()| ExitCode::SUCCESS)
+        }
         Command::Demo => demo::run(out).await.map(|()| ExitCode::SUCCESS),
         Command::Status(options) => status::run(options, out).await,
     };
@@ -39,6 +49,6 @@ async fn main() -> ExitCode {
         if !reader_left {
             eprintln!("callward: {}", terminal::text(&format!("{error:#}")));
         }
-        ExitCode::from(2)
+        ExitCode::from(if error.is::<Refused>() { 1 } else { 2 })
     })
 }

@@ -6,39 +6,15 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 use callward_crds::{ClusterToolPolicy, PolicyStatus, ToolPolicy};
 use k8s_openapi::api::apps::v1::Deployment;
+use kube::Api;
 use kube::api::{ListParams, ObjectMeta};
-use kube::config::KubeConfigOptions;
-use kube::{Api, Client, Config};
 
+use crate::connection::Connection;
 use crate::terminal::{BAD, BOLD, DIM, GOOD, WARNING, text};
 
-#[derive(clap::Args)]
-pub struct Options {
-    /// The namespace [default: the context's]
-    #[arg(short, long)]
-    namespace: Option<String>,
-    /// Show the policies of every namespace
-    #[arg(short = 'A', long, conflicts_with = "namespace")]
-    all_namespaces: bool,
-    /// The kubeconfig context [default: the current one]
-    #[arg(long)]
-    context: Option<String>,
-}
-
-pub async fn run(options: Options, out: &mut impl Write) -> anyhow::Result<ExitCode> {
-    let config = match options.context {
-        None => Config::infer().await.context("no cluster is configured")?,
-        context => {
-            Config::from_kubeconfig(&KubeConfigOptions { context, ..Default::default() }).await?
-        }
-    };
-    let client = Client::try_from(config)?;
-    let namespace = options.namespace.as_deref().unwrap_or(client.default_namespace());
-    let policies: Api<ToolPolicy> = if options.all_namespaces {
-        Api::all(client.clone())
-    } else {
-        Api::namespaced(client.clone(), namespace)
-    };
+pub async fn run(connection: Connection, out: &mut impl Write) -> anyhow::Result<ExitCode> {
+    let cluster = connection.open().await?;
+    let (client, policies) = (&cluster.client, cluster.api::<ToolPolicy>());
     let policies = match policies.list(&ListParams::default()).await {
         Err(kube::Error::Api(status)) if status.is_not_found() => {
             bail!("Callward is not installed in this cluster")
@@ -57,7 +33,7 @@ pub async fn run(options: Options, out: &mut impl Write) -> anyhow::Result<ExitC
         is_healthy &= show_policy("ClusterToolPolicy", &guardrail.metadata, guardrail.status, out)?;
     }
     if policies.items.is_empty() {
-        let place = if options.all_namespaces { "any namespace" } else { namespace };
+        let place = cluster.place();
         writeln!(out, "There is no ToolPolicy in {}.", text(place))?;
     }
     for policy in policies {

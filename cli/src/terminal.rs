@@ -9,3 +9,13 @@ pub const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub const NOTED: Style = AnsiColor::Cyan.on_default().bold();
 pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
+
+/// The same JSON in printable ASCII. A serializer leaves C1 controls and direction marks as they are.
+pub fn json(json: &str) -> impl std::fmt::Display {
+    std::fmt::from_fn(move |f| {
+        json.encode_utf16().try_for_each(|unit| match u8::try_from(unit) {
+            Ok(byte @ ..0x7f) => write!(f, "{}", char::from(byte)),
+            _ => write!(f, "\\u{unit:04x}"),
+        })
+    })
+}
