@@ -21,15 +21,17 @@ fn a_refused_tool_call_is_a_result_that_says_what_happened() {
     for (index, (tool, decision, reason)) in cases.into_iter().enumerate() {
         let reply = rig.refuses(&rig.mcp(tool_call(7, tool)), reason);
         assert_eq!((reply.status(), reply.header("callward-decision")), (200, Some(decision)));
-        let (answer, id) = (reply.json(), &rig.sidecar.decision(index)["id"]);
+        let (answer, record) = (reply.json(), rig.sidecar.decision(index));
         let (result, fields) =
             (&answer["result"], &answer["result"]["_meta"]["callward.dev/decision"]);
         assert_eq!((&answer["id"], &result["isError"]), (&json!(7), &json!(true)));
         let detail = fields["detail"].as_str().unwrap();
-        assert_eq!(
-            *fields,
-            json!({"decision": decision, "reason": reason, "detail": detail, "id": id})
-        );
+        let mut expected =
+            json!({"decision": decision, "reason": reason, "detail": detail, "id": record["id"]});
+        if decision == "escalate" {
+            expected["approval"] = record["approval"]["name"].clone();
+        }
+        assert_eq!(*fields, expected);
         assert!(result["content"][0]["text"].as_str().unwrap().starts_with(detail));
     }
 }

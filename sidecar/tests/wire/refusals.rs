@@ -35,19 +35,20 @@ fn a_refusal_is_a_problem_document_with_nothing_of_the_policy() {
         assert_eq!(reply.status(), 403);
         assert_eq!(reply.header("content-type"), Some("application/problem+json"));
         assert_eq!(reply.header("callward-decision"), Some(decision));
-        let (mut problem, id) = (reply.json(), &rig.sidecar.decision(index)["id"]);
+        let (mut problem, record) = (reply.json(), rig.sidecar.decision(index));
         assert!(problem["detail"].take().as_str().unwrap().ends_with('.'));
-        assert_eq!(
-            problem,
-            json!({"title": "Forbidden", "status": 403, "decision": decision, "reason": reason, "detail": null, "id": id})
-        );
+        let mut expected = json!({"title": "Forbidden", "status": 403, "decision": decision, "reason": reason, "detail": null, "id": record["id"]});
+        if decision == "escalate" {
+            expected["approval"] = record["approval"]["name"].clone();
+        }
+        assert_eq!(problem, expected);
     }
 }
 
 #[test]
 fn a_refused_upload_is_answered_and_its_connection_stays_usable() {
     let rig = Rig::new();
-    let mut agent = rig.send(rig.request("PUT /api/items/1", &[], vec![0; 12 << 20]));
+    let mut agent = rig.send(rig.request("DELETE /api/items/1", &[], vec![0; 12 << 20]));
     assert_eq!(agent.message().status(), 403);
     agent.send(rig.head("DELETE /api/items/1", &[]));
     assert_eq!(agent.message().json()["reason"], "deletes");
@@ -57,7 +58,8 @@ fn a_refused_upload_is_answered_and_its_connection_stays_usable() {
 #[test]
 fn an_upload_that_waits_for_leave_is_refused_unsent() {
     let rig = Rig::new();
-    let request =
-        rig.head("PUT /api/items/1", &["Expect: 100-continue", "Content-Length: 99999999"]);
-    assert_eq!(rig.refuses(&request, "changes_state").status(), 403);
+    let headers = ["Expect: 100-continue", "Content-Length: 99999999"];
+    assert_eq!(rig.refuses(&rig.head("DELETE /api/items/1", &headers), "deletes").status(), 403);
+    // A person can approve only a body that has been read whole.
+    assert_eq!(rig.refuses(&rig.head("PUT /api/items/1", &headers), "too_large").status(), 413);
 }
