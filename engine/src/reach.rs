@@ -37,6 +37,17 @@ impl Engine {
         self.servers_on(destination.port).any(|server| server.origin.destination.host == host)
     }
 
+    /// Whether calls to a destination that is not relayed can pass at all. In shadow mode that goes
+    /// for an undeclared host too, if only a guardrail's rule keeps it from being relayed.
+    pub fn judges_calls_to(&self, destination: &Destination) -> bool {
+        let set = &self.enforced;
+        let is_only_ruled = || {
+            let destination = destination.canonical(&set.cluster);
+            set.has_rule_about(&destination) && set.is_within_caps([&destination].into_iter())
+        };
+        self.declares(destination) || set.open && is_only_ruled()
+    }
+
     /// Whether this is a pod behind a declared Service.
     pub fn is_backend(&self, address: SocketAddr) -> bool {
         self.backends.contains(&address)
@@ -77,20 +88,8 @@ impl Engine {
         let address = address.map(Destination::from);
         let aliases = || name.iter().chain(&address);
         let covers = |entry: &&Passthrough| aliases().any(|alias| entry.covers(alias));
-        let within_caps = set
-            .guardrails()
-            .filter_map(|policy| policy.passthrough.as_ref())
-            .all(|cap| cap.iter().any(|entry| covers(&entry)));
-        // A guardrail's rule about a host has to see the calls to it.
-        let ruled = set
-            .guardrails()
-            .flat_map(|policy| &policy.rules.all)
-            .any(|rule| aliases().any(|alias| rule.names_host(&alias.host, &set.cluster)));
-        if self.broken.is_some()
-            || !within_caps
-            || ruled
-            || aliases().any(|alias| self.declares(alias))
-        {
+        let needs_judging = |alias| self.declares(alias) || set.has_rule_about(alias);
+        if self.broken.is_some() || !set.is_within_caps(aliases()) || aliases().any(needs_judging) {
             return None;
         }
         match self.granted().find(covers) {
@@ -109,6 +108,18 @@ impl Engine {
 }
 
 impl PolicySet {
+    /// Whether each guardrail that caps passthrough covers one of these canonical aliases.
+    fn is_within_caps<'a>(&self, aliases: impl Iterator<Item = &'a Destination> + Clone) -> bool {
+        let mut caps = self.guardrails().filter_map(|policy| policy.passthrough.as_ref());
+        caps.all(|cap| aliases.clone().any(|alias| cap.iter().any(|entry| entry.covers(alias))))
+    }
+
+    /// A guardrail's rule about a host has to see the calls to it.
+    fn has_rule_about(&self, destination: &Destination) -> bool {
+        let mut rules = self.guardrails().flat_map(|policy| &policy.rules.all);
+        rules.any(|rule| rule.names_host(&destination.host, &self.cluster))
+    }
+
     /// Whether a rule denies everything sent to this host, MCP's own traffic included.
     pub(crate) fn bans(&self, host: &Host) -> bool {
         (self.judges().flat_map(|policy| &policy.rules.all)).any(|rule| {

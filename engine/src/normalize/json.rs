@@ -113,13 +113,34 @@ impl Json {
         let mut start = if has_children { self.span.start + 1 } else { self.span.end };
         std::iter::from_fn(move || {
             let rest = self.document.as_bytes().get(start..self.span.end - 1)?;
-            let mut reader = Jiter::new(rest);
-            reader.next_skip().ok()?;
-            let span = start..start + reader.current_index();
+            let span = start..start + value_length(rest)?;
             start = span.end + 1;
             Some(span)
         })
     }
+}
+
+/// The length of the value that canonical text starts with. It is valid already, so only strings
+/// and brackets need a look.
+fn value_length(text: &[u8]) -> Option<usize> {
+    let (mut at, mut depth) = (0, 0);
+    while let Some(byte) = text.get(at) {
+        match byte {
+            b',' | b':' if depth == 0 => break,
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            b'"' => loop {
+                at += 1 + memchr::memchr2(b'"', b'\\', text.get(at + 1..)?)?;
+                if text.get(at) == Some(&b'"') {
+                    break;
+                }
+                at += 1;
+            },
+            _ => {}
+        }
+        at += 1;
+    }
+    Some(at).filter(|&length| length > 0)
 }
 
 fn unquote(text: &str) -> Option<Cow<'_, str>> {

@@ -100,7 +100,7 @@ async fn locate(
     let engine = sidecar.engine();
     match sidecar.admit(&engine, &origin.destination, target.as_ref()).await {
         // Shadow mode lets an undeclared host through only as far as guardrails do.
-        Ok(None) if engine.is_open() && !engine.declares(&origin.destination) => {
+        Ok(None) if engine.is_open() && !engine.judges_calls_to(&origin.destination) => {
             Err((Some(origin.destination), Fault::unknown_destination()))
         }
         Ok(passage) => Ok((origin, passage)),

@@ -40,7 +40,7 @@ impl Standing<'_> {
                 engine.judge(&request, Timestamp::now()).ok()
             });
             std::future::ready(judged.map_or_else(
-                || engine.declares(&origin.destination),
+                || engine.judges_calls_to(&origin.destination),
                 |judged| judged.passes() || is_approved && judged.escalated().is_some(),
             ))
         };

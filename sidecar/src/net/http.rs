@@ -126,7 +126,9 @@ impl Connection {
         let refusal = match &target {
             Some(target) if !self.tls && head.version < Version::HTTP_2 => {
                 match sidecar.admit(&engine, target, None).await {
-                    Ok(None) if !engine.declares(target) => Some(Fault::unknown_destination()),
+                    Ok(None) if !engine.judges_calls_to(target) => {
+                        Some(Fault::unknown_destination())
+                    }
                     admitted => admitted.err(),
                 }
             }

@@ -135,7 +135,7 @@ impl Connection {
         let handshake = sidecar.authority.acceptor(&named.host)?.accept(client);
         let Ok(Ok(client)) = timeout(sidecar.read_timeout(), Box::pin(handshake)).await else {
             let detail = "The client did not accept the sidecar's certificate; it must trust the pod's CA bundle.";
-            let fault = if engine.declares(&named) {
+            let fault = if engine.judges_calls_to(&named) {
                 Fault::new(Reason::CertificateRefused, detail)
             } else {
                 Fault::unknown_destination()

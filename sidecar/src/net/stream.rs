@@ -4,7 +4,7 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
@@ -13,6 +13,7 @@ use crate::memory::Memory;
 
 /// A peer that has sent this much with no answer is making the HTTP library's buffers grow.
 const BULK: usize = 8 * 1024;
+const SMALL_WRITE: usize = 2 * 1024;
 
 pub(crate) struct Stream {
     /// Bytes that were looked at and are still to be read.
@@ -94,6 +95,14 @@ impl AsyncWrite for Stream {
         context: &mut Context,
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
+        // For a small head and body, one copy and `send` cost less than the kernel's `writev`.
+        let mut joined = [0; SMALL_WRITE];
+        let length = slices.iter().map(|slice| slice.len()).sum();
+        if let Some(joined) = joined.get_mut(..length) {
+            let mut rest = &mut *joined;
+            slices.iter().for_each(|slice| rest.put_slice(slice));
+            return self.poll_write(context, joined);
+        }
         self.read_since_write = 0;
         Pin::new(&mut self.socket).poll_write_vectored(context, slices)
     }

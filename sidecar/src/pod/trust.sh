@@ -39,7 +39,11 @@ write SSL_CERT_FILE "$openssl"
 write CURL_CA_BUNDLE "${CURL_CA_BUNDLE:-$openssl}"
 write GIT_SSL_CAINFO "${GIT_SSL_CAINFO:-$openssl}"
 write NODE_EXTRA_CA_CERTS "${NODE_EXTRA_CA_CERTS:-}"
-# These bring public roots of their own, which the variable replaces.
-write REQUESTS_CA_BUNDLE "${REQUESTS_CA_BUNDLE:-${CURL_CA_BUNDLE:-$system}}"
-write AWS_CA_BUNDLE "${AWS_CA_BUNDLE:-${REQUESTS_CA_BUNDLE:-$openssl}}"
-write GRPC_DEFAULT_SSL_ROOTS_FILE_PATH "${GRPC_DEFAULT_SSL_ROOTS_FILE_PATH:-$system}"
+
+# Unless told otherwise, these clients bring public roots of their own.
+own_or_public() {
+  if [ -n "$2" ]; then write "$1" "$2"; else write "$1" "$system" "$public/ca-bundle.pem"; fi
+}
+own_or_public REQUESTS_CA_BUNDLE "${REQUESTS_CA_BUNDLE:-${CURL_CA_BUNDLE:-}}"
+own_or_public AWS_CA_BUNDLE "${AWS_CA_BUNDLE:-${REQUESTS_CA_BUNDLE:-${SSL_CERT_FILE:-}}}"
+own_or_public GRPC_DEFAULT_SSL_ROOTS_FILE_PATH "${GRPC_DEFAULT_SSL_ROOTS_FILE_PATH:-}"

@@ -75,3 +75,31 @@ fn tls_to_an_undeclared_host_is_relayed_undecrypted_until_the_policy_is_enforced
     assert_eq!((agent.rest(), server.rest()), Default::default());
     assert_eq!(rig.sidecar.decision(1)["mode"], "enforce");
 }
+
+#[test]
+fn a_guardrails_rule_about_an_undeclared_host_stops_only_the_calls_that_it_matches() {
+    let (rig, other) = (shadow(""), Server::new());
+    let rule = json!({"name": "keep", "match": {"hosts": ["127.0.0.1"], "methods": ["DELETE"]}, "decision": "deny"});
+    let guardrail = json!({
+        "apiVersion": "callward.dev/v1alpha1",
+        "kind": "ClusterToolPolicy",
+        "metadata": {"name": "guardrail"},
+        "spec": {"rules": [rule]},
+    });
+    let file = rig.sidecar.path("policy.json");
+    let policy = std::fs::read_to_string(&file).unwrap();
+    std::fs::write(file, format!("{policy}\n---\n{guardrail}")).unwrap();
+    let applied = r#"callward_policy_updates_total{result="applied"}"#;
+    wait_for("the reload", || rig.sidecar.metric(applied).filter(|&count| count == 2));
+
+    let mut agent = rig.sidecar.tunnel(&other.address);
+    agent.send(head(&other.address, "DELETE /", &[]));
+    assert_eq!(agent.message().json()["reason"], "rule");
+    other.assert_untouched();
+
+    agent.send(head(&other.address, "GET /", &[]));
+    let mut server = other.accept();
+    server.message();
+    server.send(OK);
+    assert_eq!(agent.message().text(), "ok");
+}
