@@ -80,12 +80,12 @@ impl Messages {
 
 impl Message {
     fn read(message: &Json) -> Self {
-        let ([id, method, params, result, error, _, _], spelling) = fields(message, ENVELOPE);
+        let Fields { found: [id, method, params, result, error, _, _], spelling, has_others } =
+            fields(message, ENVELOPE);
         // If the endpoint were a REST route after all, other members would be unjudged arguments.
         let spelling = spelling.and_then(|()| {
-            let is_bare = message.members().all(|(key, _)| ENVELOPE.contains(&key.as_ref()));
             let detail = "The message has a member that JSON-RPC does not define.";
-            is_bare.then_some(()).ok_or_else(|| Fault::malformed(detail))
+            if has_others { Err(Fault::malformed(detail)) } else { Ok(()) }
         });
         let id = id.filter(|id| !id.is_null());
         let intent = spelling.and_then(|()| match &method {
@@ -105,7 +105,7 @@ fn intent(method: &str, has_id: bool, params: Option<Json>) -> Result<Intent, Fa
     if let Some(method) = READS.into_iter().find(|read| *read == method) {
         let params = params.unwrap_or_else(Json::empty_object);
         let key = if method == "resources/read" { "uri" } else { "name" };
-        let ([name], spelling) = fields(&params, [key]);
+        let Fields { found: [name], spelling, .. } = fields(&params, [key]);
         return spelling.and(text(name.as_ref(), key)).map(|name| Intent::Read {
             method,
             name,
@@ -115,7 +115,8 @@ fn intent(method: &str, has_id: bool, params: Option<Json>) -> Result<Intent, Fa
     match method {
         "tools/call" => {
             let params = params.unwrap_or_else(Json::empty_object);
-            let ([name, arguments], spelling) = fields(&params, ["name", "arguments"]);
+            let Fields { found: [name, arguments], spelling, .. } =
+                fields(&params, ["name", "arguments"]);
             spelling?;
             let arguments = arguments.filter(|arguments| !arguments.is_null());
             let arguments = arguments.unwrap_or_else(Json::empty_object);
@@ -139,19 +140,25 @@ fn text(value: Option<&Json>, key: &str) -> Result<String, Fault> {
         .ok_or_else(|| Fault::malformed(format!("The message's {key} must be a string.")))
 }
 
-/// Picks members by name. A second spelling of one of them is a fault: Go would read that instead.
-fn fields<const N: usize>(
-    object: &Json,
-    names: [&str; N],
-) -> ([Option<Json>; N], Result<(), Fault>) {
-    let mut found = [const { None }; N];
-    let mut spelling = Ok(());
+/// An object's members, picked by name.
+struct Fields<const N: usize> {
+    found: [Option<Json>; N],
+    /// A second spelling of a name is a fault: Go would read that instead.
+    spelling: Result<(), Fault>,
+    has_others: bool,
+}
+
+fn fields<const N: usize>(object: &Json, names: [&str; N]) -> Fields<N> {
+    let mut fields = Fields { found: [const { None }; N], spelling: Ok(()), has_others: false };
     for (key, value) in object.members() {
-        if let Some((slot, _)) = found.iter_mut().zip(names).find(|(_, name)| *name == key) {
+        if let Some((slot, _)) = fields.found.iter_mut().zip(names).find(|(_, name)| *name == key) {
             *slot = Some(value);
         } else if let Some(name) = names.iter().find(|name| alike(name, &key)) {
-            spelling = Err(Fault::malformed(format!("The key {name} must be spelled exactly so.")));
+            fields.spelling =
+                Err(Fault::malformed(format!("The key {name} must be spelled exactly so.")));
+        } else {
+            fields.has_others = true;
         }
     }
-    (found, spelling)
+    fields
 }
