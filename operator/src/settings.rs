@@ -52,15 +52,15 @@ pub struct Settings {
     /// How long a new authority is trusted before it is used
     #[arg(long, default_value = "168h")]
     pub overlap: SignedDuration,
-    /// Serve the certificate in this Secret, which something else renews
-    #[arg(long, value_name = "NAME")]
-    pub external_secret: Option<String>,
     /// How long a spent or expired approval is kept
     #[arg(long, default_value = "1h")]
     pub keep_approvals: SignedDuration,
     /// A folder with the files slackUrl, or webhookUrl and signingKey, or all three
     #[arg(long, value_name = "DIR")]
     pub notifications_dir: Option<std::path::PathBuf>,
+    /// Serve the certificate that cert-manager keeps in the Secret NAME-issued
+    #[arg(long)]
+    pub cert_manager: bool,
     /// The emergency switch: put every policy in shadow mode, and restart nothing
     #[arg(long)]
     pub bypass: bool,
@@ -89,6 +89,10 @@ impl Settings {
     /// The name that the API server and sidecars verify.
     pub fn host(&self) -> String {
         format!("{}.{}.svc", self.name, self.namespace)
+    }
+
+    pub fn issued_secret(&self) -> String {
+        format!("{}-issued", self.name)
     }
 
     /// The webhooks never cover these, so that they cannot block their own recovery.

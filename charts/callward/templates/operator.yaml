@@ -65,7 +65,7 @@ spec:
             - {{ printf "--environment=%s=%s" $name $environment | quote }}
             {{- end }}
             {{- if .Values.certificates.certManager.issuerRef }}
-            - --external-secret=callward-issued
+            - --cert-manager
             {{- end }}
             - --keep-approvals={{ .Values.approvals.keepFor }}
             {{- if .Values.approvals.notificationSecret }}

@@ -48,13 +48,12 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [secrets]
-    {{- if .Values.certificates.certManager.issuerRef }}
-    resourceNames: [callward-issued]
+    resourceNames: [callward, callward-issued]
     verbs: [get]
-    {{- else }}
+  - apiGroups: [""]
+    resources: [secrets]
     resourceNames: [callward]
-    verbs: [get, update]
-    {{- end }}
+    verbs: [update]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [create]

@@ -18,7 +18,7 @@ const FREE_MOUNTS: &str = "/var/run/secrets/";
 fn altered(field: impl Into<String>) -> FieldError {
     FieldError::new(
         field,
-        "is not as Callward injects it; leave Callward's containers and volumes out, and they are added",
+        "is not as Callward injects it; leave Callward's containers and volumes out, and they are added. If you did, Callward is being updated: try again",
     )
 }
 

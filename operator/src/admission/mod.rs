@@ -11,15 +11,13 @@ mod safety;
 #[cfg(test)]
 mod tests;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use callward_crds::{ENVIRONMENT_LABEL, ToolPolicy};
+use callward_crds::ENVIRONMENT_LABEL;
 use callward_engine::policy::Kind;
 use http::StatusCode;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use k8s_openapi::api::core::v1::Namespace;
-use kube::Api;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -28,7 +26,7 @@ pub use self::containers::capture_of;
 pub use self::pod::PodReview;
 use crate::Operator;
 use crate::server::{Reply, json, text};
-use crate::world::{Key, Labels, StoredPolicy, World};
+use crate::world::{StoredPolicy, World, catch_up};
 
 /// Twice the largest object, old and new, with room to spare.
 const LARGEST_REVIEW: usize = 8 << 20;
@@ -114,17 +112,20 @@ pub async fn answer(operator: &Operator, webhook: Webhook, body: Incoming) -> Re
 }
 
 async fn review_pod(operator: &Operator, webhook: Webhook, request: &Request) -> Verdict {
-    let unavailable = |error: kube::Error| {
-        format!("Callward cannot tell whether this pod needs a sidecar: {error}")
-    };
-    let namespace = namespace_labels(operator, &request.namespace).await.map_err(unavailable)?;
-    let review =
-        || PodReview::new(&operator.world.read(), &request.namespace, &namespace, &request.object);
-    let mut pod = review();
+    let name = &request.namespace;
     let is_new = request.old_object.is_null();
-    if is_new && !pod.is_governed() {
-        await_policies(operator, &request.namespace).await.map_err(unavailable)?;
-        pod = review();
+    let cached = operator.world.read().namespaces.get(name).map(|known| known.labels.clone());
+    let cached = cached.unwrap_or_default();
+    let fresh;
+    let review = |labels| PodReview::new(&operator.world.read(), name, labels, &request.object);
+    let mut pod = review(&cached);
+    // A pod can follow its policy or its namespace's labels faster than the watches do.
+    let would_go_free = matches!(webhook, Webhook::Inject) && is_new && !pod.is_governed();
+    if would_go_free || !cached.contains_key(ENVIRONMENT_LABEL) {
+        fresh = catch_up(operator, name).await.map_err(|error| {
+            format!("Callward cannot tell whether this pod needs a sidecar: {error:#}")
+        })?;
+        pod = review(&fresh);
     }
     let changed = match (webhook, is_new) {
         (Webhook::Inject, true) => pod.inject(),
@@ -135,39 +136,6 @@ async fn review_pod(operator: &Operator, webhook: Webhook, request: &Request) ->
     Ok(changed
         .map_err(|error| error.to_string())?
         .map(|changed| json_patch::diff(&request.object, &changed)))
-}
-
-/// The webhooks are called only for enrolled namespaces, so one that looks otherwise is very new.
-async fn namespace_labels(operator: &Operator, name: &str) -> kube::Result<Labels> {
-    let cached =
-        operator.world.read().namespaces.get(name).map(|namespace| namespace.labels.clone());
-    match cached.filter(|labels| labels.contains_key(ENVIRONMENT_LABEL)) {
-        Some(labels) => Ok(labels),
-        None => Ok(Api::<Namespace>::all(operator.client.clone())
-            .get_metadata(name)
-            .await?
-            .metadata
-            .labels
-            .unwrap_or_default()),
-    }
-}
-
-/// A pod can follow its policy faster than the watch does. Before one is let in without a sidecar,
-/// this waits until the watch has every policy that the API server has.
-async fn await_policies(operator: &Operator, namespace: &str) -> kube::Result<()> {
-    let stored = Api::<ToolPolicy>::namespaced(operator.client.clone(), namespace)
-        .list_metadata(&Default::default())
-        .await?;
-    for _ in 0..400 {
-        let is_known = |world: &World, policy: &ObjectMeta| {
-            world.policy(&Key::of(policy)).is_some_and(|known| known.is_version_of(policy))
-        };
-        if stored.iter().all(|policy| is_known(&operator.world.read(), &policy.metadata)) {
-            break;
-        }
-        tokio::time::sleep(Duration::from_millis(5)).await;
-    }
-    Ok(())
 }
 
 fn review_policy(

@@ -28,7 +28,7 @@ use rustls::sign::CertifiedKey;
 use serde_json::json;
 
 use self::renewal::{CERTIFICATE, KEY, Material, TRUST};
-use crate::{Operator, Tasks};
+use crate::{Operator, Settings, Tasks};
 
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -100,34 +100,38 @@ async fn check(operator: &Operator) -> bool {
 }
 
 async fn reconcile(operator: &Operator) -> anyhow::Result<()> {
-    let material = current_material(operator).await?;
-    let trust = entry(&material, TRUST)?;
-    // Trust goes out before the certificate that needs it is served.
-    operator.update(|world| world.set_trust(trust));
-    if !operator.settings.bypass {
-        let injector =
-            publish(operator, &ApiResource::erase::<MutatingWebhookConfiguration>(&()), trust)
-                .await;
-        operator.update(|world| world.injector = injector.as_ref().ok().cloned());
-        injector?;
-        publish(operator, &ApiResource::erase::<ValidatingWebhookConfiguration>(&()), trust)
-            .await?;
-    }
-    operator.serving.load(&material)
-}
-
-async fn current_material(operator: &Operator) -> anyhow::Result<Material> {
     let settings = &operator.settings;
     let secrets = Api::<Secret>::namespaced(operator.client.clone(), &settings.namespace);
-    let name = settings.external_secret.as_ref().unwrap_or(&settings.name);
-    let mut secret = secrets.get(name).await?;
-    let entries = secret.data.take().into_iter().flatten();
-    let material = entries
-        .map(|(name, bytes)| (name, String::from_utf8_lossy(&bytes.0).into_owned()))
-        .collect();
-    if settings.external_secret.is_some() {
+    let own = own_material(&secrets, settings).await?;
+    let issued = material_in(secrets.get_opt(&settings.issued_secret()).await?.as_ref());
+    // Both are trusted while both exist, so that sidecars follow a move to or from cert-manager.
+    let authorities = [&own, &issued].into_iter().filter_map(|material| material.get(TRUST));
+    let trust: String = authorities.map(|pem| format!("{}\n", pem.trim_end())).collect();
+    let served = if settings.cert_manager { &issued } else { &own };
+    entry(served, TRUST)?;
+    // Trust goes out before the certificate that needs it is served.
+    operator.update(|world| world.set_trust(&trust));
+    let injector = ApiResource::erase::<MutatingWebhookConfiguration>(&());
+    let injector = publish(operator, &injector, &trust).await?;
+    operator.update(|world| world.injector = injector);
+    publish(operator, &ApiResource::erase::<ValidatingWebhookConfiguration>(&()), &trust).await?;
+    operator.serving.load(served)
+}
+
+fn material_in(secret: Option<&Secret>) -> Material {
+    let entries = secret.into_iter().flat_map(|secret| secret.data.iter().flatten());
+    entries.map(|(name, bytes)| (name.clone(), String::from_utf8_lossy(&bytes.0).into())).collect()
+}
+
+/// Renews it first, if that is due.
+async fn own_material(secrets: &Api<Secret>, settings: &Settings) -> anyhow::Result<Material> {
+    let secret = secrets.get_opt(&settings.name).await?;
+    let material = material_in(secret.as_ref());
+    if settings.cert_manager {
         return Ok(material);
     }
+    let mut secret =
+        secret.context("its Secret is gone; upgrade the Helm release to put it back")?;
     let Some(renewed) = renewal::next(&material, settings, Timestamp::now())? else {
         return Ok(material);
     };
@@ -137,22 +141,24 @@ async fn current_material(operator: &Operator) -> anyhow::Result<Material> {
             .map(|(name, text)| (name.clone(), ByteString(text.clone().into())))
             .collect(),
     );
-    secrets.replace(name, &Default::default(), &secret).await?;
+    secrets.replace(&settings.name, &Default::default(), &secret).await?;
     tracing::info!("moved the certificate's renewal on by one step");
     Ok(renewed)
 }
 
 /// Sets every webhook's `caBundle`, which the chart leaves out. Gives the configuration's UID.
+///
+/// The configuration may have been removed in an emergency, and sidecars still need their feed then.
 async fn publish(
     operator: &Operator,
     resource: &ApiResource,
     trust: &str,
-) -> anyhow::Result<String> {
+) -> anyhow::Result<Option<String>> {
     let (api, name) = (
         Api::<DynamicObject>::all_with(operator.client.clone(), resource),
         &operator.settings.name,
     );
-    let configuration = api.get(name).await?;
+    let Some(configuration) = api.get_opt(name).await? else { return Ok(None) };
     let bundle = json!(ByteString(trust.into()));
     let webhooks = configuration.data["webhooks"].as_array().into_iter().flatten();
     let stale: Vec<_> = (webhooks.filter(|webhook| webhook["clientConfig"]["caBundle"] != bundle))
@@ -161,5 +167,5 @@ async fn publish(
     if !stale.is_empty() {
         api.patch(name, &Default::default(), &Patch::Strategic(json!({"webhooks": stale}))).await?;
     }
-    Ok(configuration.metadata.uid.unwrap_or_default())
+    Ok(configuration.metadata.uid)
 }

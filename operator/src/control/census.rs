@@ -135,12 +135,12 @@ impl Census {
         need.restarted_for.insert(pod.restarted_for.clone());
         need.policies.extend(policies().map(|policy| (policy.uid.clone(), policy.generation)));
         need.is_blocked |= !assignment.broken.is_empty();
-        // A namespace cannot hold back the restart that a guardrail asks for.
+        // A namespace cannot hold back the restart that lets a guardrail bind its pods.
         let is_manual = |policy: &Arc<StoredPolicy>| {
             policy.spec().is_some_and(|spec| spec.rollout == Some(Rollout::Manual))
         };
         let insists = |policy: &Arc<StoredPolicy>| {
-            policy.kind == Kind::ClusterToolPolicy && policy.requires_sidecar && !is_manual(policy)
+            policy.kind == Kind::ClusterToolPolicy && !is_manual(policy)
         };
         need.is_manual |= policies().any(is_manual) && !policies().any(insists);
     }
@@ -148,5 +148,44 @@ impl Census {
     /// Absent if the policy has changed since the census.
     pub fn tally(&self, policy: &StoredPolicy) -> Option<&Tally> {
         self.policies.get(&policy.key).filter(|tally| tally.generation == policy.generation)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::world::tests::{shop, store};
+
+    #[test]
+    fn a_pod_in_proxy_mode_is_restarted_for_a_guardrail_that_does_not_allow_it() {
+        let mut world = shop(&[], Some(Capture::Proxy));
+        let spec = json!({"podSelector": {}, "interception": "proxy", "rollout": "manual"});
+        let own = store(&mut world, Kind::ToolPolicy, "own", &spec);
+        let census = Census::take(&world, |_| true);
+        let advisory = Counts { advisory: 1, up_to_date: 1, ..Counts::default() };
+        assert_eq!(census.tally(&own).unwrap().counts, advisory);
+        assert!(census.needs.is_empty());
+
+        store(&mut world, Kind::ClusterToolPolicy, "guardrail", &json!({}));
+        let census = Census::take(&world, |_| true);
+        assert_eq!(
+            census.tally(&own).unwrap().counts,
+            Counts { unprotected: 1, ..Counts::default() }
+        );
+        assert!(!census.needs.values().next().unwrap().is_manual);
+    }
+
+    #[test]
+    fn a_guardrail_has_no_say_in_a_namespace_that_is_not_enrolled() {
+        let mut world = shop(&[], None);
+        store(&mut world, Kind::ToolPolicy, "own", &json!({"podSelector": {}}));
+        let spec = json!({"requireSidecar": true});
+        let guardrail = store(&mut world, Kind::ClusterToolPolicy, "guardrail", &spec);
+        world.set_namespace("shop", None);
+        let census = Census::take(&world, |_| false);
+        assert_eq!(census.tally(&guardrail).unwrap().counts, Counts::default());
+        assert!(census.needs.is_empty());
     }
 }

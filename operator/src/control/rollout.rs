@@ -40,6 +40,8 @@ enum Step {
 pub struct Rollouts {
     /// With the cause for which each was looked at, and when.
     known: HashMap<Workload, (Progress, String, Instant)>,
+    /// The cause of each one's last restart. Its annotation is not enough, as its owner may remove it.
+    restarted: HashMap<Workload, String>,
 }
 
 fn stuck(why: impl Into<String>, fix: &'static str) -> Step {
@@ -74,7 +76,7 @@ fn obstacle(workload: &Workload, need: &Need, has_injector: bool) -> Option<Prog
 }
 
 /// `cause` changes only when a person changes something, so this can never loop.
-fn plan(spec: &Value, template: &PodReview, need: &Need, cause: &str) -> Step {
+fn plan(spec: &Value, template: &PodReview, need: &Need, cause: &str, was_restarted: bool) -> Step {
     let strategy = &spec["updateStrategy"];
     let current = spec["template"]["metadata"]["annotations"][RESTART_ANNOTATION].as_str();
     let has_current_pods = need.restarted_for.contains(&current.map(Into::into));
@@ -101,6 +103,8 @@ fn plan(spec: &Value, template: &PodReview, need: &Need, cause: &str) -> Step {
             "it was restarted, and its pods still came without a sidecar",
             "Check the webhook, then run kubectl rollout restart on it.",
         )
+    } else if was_restarted {
+        stuck("something undid its restart", "Restart it through whatever manages it.")
     } else {
         Step::Restart
     }
@@ -114,6 +118,7 @@ impl Rollouts {
 
     pub async fn advance(&mut self, operator: &Operator, census: &Census) {
         self.known.retain(|workload, _| census.needs.contains_key(workload));
+        self.restarted.retain(|workload, _| census.needs.contains_key(workload));
         if operator.settings.bypass {
             return;
         }
@@ -134,14 +139,14 @@ impl Rollouts {
             let mut uid = need.owner_uid.clone();
             let progress = match obstacle(workload, need, injector.is_some()) {
                 Some(progress) => progress,
-                None => look_at(operator, workload, need, &cause, &mut uid).await.unwrap_or_else(
-                    |error| {
+                None => look_at(operator, workload, need, &cause, &mut self.restarted, &mut uid)
+                    .await
+                    .unwrap_or_else(|error| {
                         Progress::Stuck(
                             format!("the API server refused: {error}"),
                             "See the operator's log and its ClusterRole.",
                         )
-                    },
-                ),
+                    }),
             };
             if let Progress::Stuck(why, fix) = &progress
                 && self.progress(workload) != Some(&progress)
@@ -179,6 +184,7 @@ async fn look_at(
     workload: &Workload,
     need: &Need,
     cause: &str,
+    restarted: &mut HashMap<Workload, String>,
     uid: &mut Option<String>,
 ) -> kube::Result<Progress> {
     let Workload { namespace, owner } = workload;
@@ -194,7 +200,14 @@ async fn look_at(
             .map(|namespace| namespace.labels.clone())
             .unwrap_or_default();
         let spec = &object.data["spec"];
-        plan(spec, &PodReview::new(world, namespace, &labels, &spec["template"]), need, cause)
+        let template = PodReview::new(world, namespace, &labels, &spec["template"]);
+        plan(
+            spec,
+            &template,
+            need,
+            cause,
+            restarted.get(workload).is_some_and(|last| last == cause),
+        )
     };
     let step = decide(&operator.world.read());
     if let Step::Report(progress) = step {
@@ -203,6 +216,7 @@ async fn look_at(
     let patch =
         json!({"spec": {"template": {"metadata": {"annotations": {RESTART_ANNOTATION: cause}}}}});
     api.patch(&owner.name, &Default::default(), &Patch::Merge(patch)).await?;
+    restarted.insert(workload.clone(), cause.into());
     let note = "Restarting it, so that its pods get Callward's sidecar.".into();
     publish::event(
         operator,
@@ -225,11 +239,21 @@ mod tests {
 
     /// The step for a template that was restarted for `template`, with pods restarted for `pods`.
     fn step(template: Option<&str>, pods: Option<&str>, cause: &str) -> Step {
+        step_after(template, pods, cause, false)
+    }
+
+    fn step_after(template: Option<&str>, pods: Option<&str>, cause: &str, restart: bool) -> Step {
         let metadata = json!({"labels": {INJECT_LABEL: "true"}, "annotations": {RESTART_ANNOTATION: template}});
         let spec = json!({"template": {"metadata": metadata, "spec": {"containers": [{"name": "agent"}]}}});
         let need = Need { restarted_for: [pods.map(Into::into)].into(), ..Need::default() };
         let (world, labels) = (World::new(Settings::for_tests(&[])), Labels::new());
-        plan(&spec, &PodReview::new(&world, "shop", &labels, &spec["template"]), &need, cause)
+        plan(
+            &spec,
+            &PodReview::new(&world, "shop", &labels, &spec["template"]),
+            &need,
+            cause,
+            restart,
+        )
     }
 
     #[test]
@@ -242,5 +266,11 @@ mod tests {
             Step::Report(Progress::Stuck(..))
         ));
         assert_eq!(step(Some("first"), Some("first"), "second"), Step::Restart);
+    }
+
+    #[test]
+    fn a_restart_that_was_undone_is_not_repeated() {
+        let step = step_after(None, None, "first", true);
+        assert!(matches!(step, Step::Report(Progress::Stuck(why, _)) if why.contains("undid")));
     }
 }

@@ -1,6 +1,7 @@
 //! Sidecars acknowledge to whichever replica feeds them, so the leader asks the others.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,13 +17,13 @@ use crate::Operator;
 use crate::server::{Reply, json, text};
 use crate::settings::TLS_PORT;
 
-/// Followed by the count that the asker saw last.
+/// Followed by the fingerprint that the asker saw last.
 pub const ACKS_PATH: &str = "/v1/acknowledgements/";
 const PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Default, Serialize, Deserialize)]
 struct Acknowledged {
-    count: u64,
+    fingerprint: u64,
     /// A tag belongs to one pod, so no names are needed.
     tags: HashSet<String>,
 }
@@ -38,12 +39,14 @@ pub async fn answer_peer(operator: &Operator, caller: &Caller, head: Parts) -> R
         return text(StatusCode::FORBIDDEN, "only the operator's replicas may ask");
     }
     let world = operator.world.read();
-    let is_news = head.uri.path() != format!("{ACKS_PATH}{}", world.acknowledgements);
-    let pods = world.namespaces.values().flat_map(|namespace| namespace.pods.values());
-    json(&is_news.then(|| Acknowledged {
-        count: world.acknowledgements,
-        tags: pods.filter_map(|tracked| tracked.enforcing.clone()).collect(),
-    }))
+    let tags = || {
+        let pods = world.namespaces.values().flat_map(|namespace| namespace.pods.values());
+        pods.filter_map(|tracked| tracked.enforcing.as_ref())
+    };
+    let hash = |tag| BuildHasherDefault::<DefaultHasher>::new().hash_one(tag);
+    let fingerprint = tags().map(hash).fold(0, u64::wrapping_add);
+    let is_news = head.uri.path() != format!("{ACKS_PATH}{fingerprint}");
+    json(&is_news.then(|| Acknowledged { fingerprint, tags: tags().cloned().collect() }))
 }
 
 #[derive(Default)]
@@ -104,7 +107,7 @@ impl Peers {
 
 impl Peer {
     async fn refresh(&mut self) -> Option<()> {
-        let request = http::Request::get(format!("{ACKS_PATH}{}", self.acknowledged.count))
+        let request = http::Request::get(format!("{ACKS_PATH}{}", self.acknowledged.fingerprint))
             .body(Vec::new())
             .ok()?;
         let news: Option<Acknowledged> =

@@ -5,6 +5,8 @@ mod pod;
 mod policy;
 mod selection;
 mod services;
+#[cfg(test)]
+pub mod tests;
 mod watch;
 
 use std::collections::{BTreeMap, HashMap};
@@ -18,7 +20,7 @@ pub use self::pod::{Owner, Pod, RESTART_ANNOTATION};
 pub use self::policy::StoredPolicy;
 pub use self::selection::{Capture, Selection};
 use self::services::Services;
-pub use self::watch::watch;
+pub use self::watch::{catch_up, watch};
 use crate::Settings;
 
 pub type Labels = BTreeMap<String, String>;
@@ -40,8 +42,6 @@ pub struct World {
     pub trust: Arc<str>,
     /// Identifies the injecting webhook's configuration, while there is one.
     pub injector: Option<String>,
-    /// Goes up with each acknowledgement that this replica gets.
-    pub acknowledgements: u64,
 }
 
 #[derive(Default)]
@@ -63,6 +63,9 @@ pub struct Tracked {
 impl Tracked {
     fn invalidate(&mut self) {
         self.assignment.take();
+        // A sidecar that is still here says it again. One that has left may have moved on, and its
+        // old word would count once more if the policy were changed back.
+        self.enforcing = None;
         if let Some(news) = self.news.get() {
             news.send_replace(());
         }
@@ -95,15 +98,7 @@ impl Namespace {
 impl World {
     pub fn new(settings: Arc<Settings>) -> Self {
         let (namespaces, guardrails, services, trust) = Default::default();
-        Self {
-            settings,
-            namespaces,
-            guardrails,
-            services,
-            trust,
-            injector: None,
-            acknowledgements: 0,
-        }
+        Self { settings, namespaces, guardrails, services, trust, injector: None }
     }
 
     pub fn is_enrolled(&self, name: &str) -> bool {
@@ -198,7 +193,6 @@ impl World {
             .and_then(|namespace| namespace.pods.get_mut(&key.name))
         {
             tracked.enforcing = Some(tag.to_owned());
-            self.acknowledgements += 1;
         }
     }
 

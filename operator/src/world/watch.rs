@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::Duration;
 
 use callward_crds::{ClusterToolPolicy, PolicyStatus, ToolPolicy};
 use callward_engine::policy::Kind;
@@ -17,8 +18,10 @@ use serde_json::Value;
 use tokio::sync::oneshot;
 
 use super::pod::Watched;
-use super::{Key, StoredPolicy};
+use super::{Key, Labels, StoredPolicy};
 use crate::{Operator, Tasks};
+
+const LONGEST_LAG: Duration = Duration::from_secs(2);
 
 /// Starts the watches, and returns once each has delivered all that exists.
 pub async fn watch(operator: &Arc<Operator>, tasks: &mut Tasks) {
@@ -55,6 +58,36 @@ pub async fn watch(operator: &Arc<Operator>, tasks: &mut Tasks) {
         follow(operator, tasks, |operator, key, approval| operator.ledger.set(key, approval)),
     ];
     futures::future::join_all(filled).await;
+}
+
+/// Waits until the watches have every policy that the API server has for a namespace, and gives
+/// the namespace's labels as they are now.
+pub async fn catch_up(operator: &Operator, namespace: &str) -> anyhow::Result<Labels> {
+    let (client, all) = (|| operator.client.clone(), Default::default());
+    let namespaces = Api::<Namespace>::all(client());
+    let own = Api::<ToolPolicy>::namespaced(client(), namespace);
+    let guardrails = Api::<ClusterToolPolicy>::all(client());
+    let (namespace, own, guardrails) = tokio::try_join!(
+        namespaces.get_metadata(namespace),
+        own.list_metadata(&all),
+        guardrails.list_metadata(&all)
+    )?;
+    let own = own.iter().map(|policy| &policy.metadata);
+    for policy in own.chain(guardrails.iter().map(|policy| &policy.metadata)) {
+        let is_known = || {
+            let world = operator.world.read();
+            world.policy(&Key::of(policy)).is_some_and(|known| known.is_version_of(policy))
+        };
+        let arrival = async {
+            while !is_known() {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+        };
+        if tokio::time::timeout(LONGEST_LAG, arrival).await.is_err() {
+            anyhow::bail!("it has not received the latest policies yet, so try again");
+        }
+    }
+    Ok(namespace.metadata.labels.unwrap_or_default())
 }
 
 /// Compiles outside the lock, and not at all when only the status changed.
