@@ -2,21 +2,14 @@
 
 import pytest
 
-from .harness import pods, product
-from .harness.product import OPERATOR, SYSTEM
+from .harness import pods, product, replicas
 from .harness.servers import arrivals
-from .harness.waiting import eventually
 
 
 @pytest.fixture
 def operator_down(production):
-    replicas = SYSTEM.get(OPERATOR)["spec"]["replicas"]
-    SYSTEM.kubectl("scale", OPERATOR, "--replicas=0")
-    eventually(lambda: not SYSTEM.get("pods")["items"], "the operator to stop")
-    yield
-    # This would hang if the webhooks blocked the operator's own pods.
-    SYSTEM.kubectl("scale", OPERATOR, f"--replicas={replicas}")
-    product.await_operator()
+    with replicas.all_stopped():
+        yield
 
 
 @pytest.fixture

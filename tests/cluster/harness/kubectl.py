@@ -76,4 +76,4 @@ class Namespace:
         return result.stderr
 
     def delete(self) -> None:
-        self.kubectl("delete", "namespace", self.name, "--wait=false")
+        self.kubectl("delete", "namespace", self.name, "--wait=false", "--ignore-not-found")

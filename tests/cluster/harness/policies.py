@@ -1,5 +1,7 @@
 """ToolPolicies for the test servers, and their status."""
 
+import secrets
+
 from .kubectl import Manifest, Namespace, manifest
 from .pods import Pod, pod, start
 from .servers import Servers
@@ -83,3 +85,10 @@ def protect(namespace: Namespace, wanted: Manifest, *containers: Manifest) -> Po
     """Enacts a policy and starts a pod of the same name under it."""
     enact(namespace, wanted)
     return start(namespace, pod(wanted["metadata"]["name"], *containers))
+
+
+def await_edit(agent: Pod, servers: Servers) -> None:
+    """Shows that a pod under the standard policy still follows edits, with one that changes no decision."""
+    rule = {"name": f"edit-{secrets.token_hex(4)}", "match": {"methods": ["PATCH"]}, "decision": "deny"}
+    agent.namespace.apply(standard(servers, agent.name, rules=[rule]))
+    await_status(agent.namespace, agent.name, upToDatePods=1)

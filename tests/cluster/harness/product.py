@@ -1,17 +1,19 @@
 """Installing Callward with its chart."""
 
+from pathlib import Path
+
 from . import node
 from .kubectl import ENVIRONMENT, Namespace
 from .policies import policy
 from .waiting import eventually
 
 SYSTEM = Namespace("callward-system")
+CHART = node.ROOT / "charts/callward"
 OPERATOR = "deployment/callward"
 
 
-def install(*settings: str) -> None:
+def install(*settings: str, chart: Path = CHART) -> None:
     """Installs or upgrades the release. Settings that are left out return to their defaults."""
-    chart = node.ROOT / "charts/callward"
     values = ["image.repository=localhost/callward", "image.tag=test", *settings]
     node.run(
         *("helm", "upgrade", "--install", "callward", str(chart), "--namespace", SYSTEM.name),
