@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use crate::world::Key;
 
 /// All approvals in a namespace and in the cluster, finished ones too, as multiples of what one
-/// workload may have pending. At about 20 KiB each at most, they bound what agents can put in etcd.
+/// workload may have pending. With about 22 KiB of text each at most, they bound what agents can put in etcd.
 const NAMESPACE_SHARE: usize = 20;
 const CLUSTER_SHARE: usize = 100;
 
@@ -62,6 +62,16 @@ impl Ledger {
 
     pub fn learn(&self, approval: ToolApproval) {
         self.set(&Key::of(&approval.metadata), Some(approval));
+    }
+
+    /// For one that the API server no longer has. Another may have its name by now.
+    pub fn forget(&self, Stored { entry, uid, .. }: &Stored) {
+        let key = Key { namespace: entry.namespace.clone(), name: entry.name.clone() };
+        let mut all = self.all.write();
+        if all.get(&key).is_some_and(|known| known.uid == *uid) {
+            all.remove(&key);
+            self.changes.send_replace(());
+        }
     }
 
     pub fn changes(&self) -> watch::Receiver<()> {

@@ -1,5 +1,6 @@
 //! The leader's care of approvals: their phase, their audit lines, notifications and clean-up.
 
+use std::collections::HashMap;
 use std::io::Write;
 use std::time::Duration;
 
@@ -14,16 +15,16 @@ use serde_json::json;
 use super::ledger::Stored;
 use super::notify::Notifier;
 use crate::Operator;
-use crate::world::Key;
 
 /// Also keeps these writes out of the way of a spend that follows an approval at once.
 const PAUSE: Duration = Duration::from_millis(500);
 
 pub async fn tend(operator: &Operator) {
     let keep_books = async {
-        let mut chain = Chain::default();
+        let mut trail = Trail::default();
         loop {
             let (all, now) = (operator.ledger.all(), Timestamp::now());
+            trail.unconfirmed.retain(|uid, _| all.iter().any(|stored| stored.uid == *uid));
             operator.metrics.pending_approvals.reset();
             for stored in all.iter().filter(|stored| stored.entry.phase(now) == Phase::Pending) {
                 operator
@@ -33,12 +34,18 @@ pub async fn tend(operator: &Operator) {
                     .inc();
             }
             for stored in all {
-                match tend_one(operator, &stored, &mut chain).await {
-                    Err(error) if !is_race(&error) => tracing::warn!(
-                        "cannot update the approval {}: {error:#}",
-                        stored.entry.name
-                    ),
-                    _ => {}
+                match tend_one(operator, &stored, &mut trail).await {
+                    Ok(()) => {}
+                    Err(error) => match error.downcast_ref() {
+                        Some(kube::Error::Api(status)) if status.is_conflict() => {}
+                        Some(kube::Error::Api(status)) if status.is_not_found() => {
+                            operator.ledger.forget(&stored)
+                        }
+                        _ => tracing::warn!(
+                            "cannot update the approval {}: {error:#}",
+                            stored.entry.name
+                        ),
+                    },
                 }
             }
             tokio::time::sleep(PAUSE).await;
@@ -47,46 +54,47 @@ pub async fn tend(operator: &Operator) {
     tokio::join!(keep_books, Notifier::new(operator).run());
 }
 
-fn is_race(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found())
-}
-
-async fn tend_one(
-    operator: &Operator,
-    Stored { entry, status, uid, version }: &Stored,
-    chain: &mut Chain,
-) -> anyhow::Result<()> {
+async fn tend_one(operator: &Operator, stored: &Stored, trail: &mut Trail) -> anyhow::Result<()> {
+    let Stored { entry, status, uid, version } = stored;
     let api = Api::<ToolApproval>::namespaced(operator.client.clone(), &entry.namespace);
     let now = Timestamp::now();
     let phase = entry.phase(now);
     if status.phase != Some(phase) {
         // The line comes first: a crash in between repeats it, and never loses it.
-        record(entry, now, chain)?;
+        trail.record(stored, now)?;
         let patch = json!({"metadata": {"resourceVersion": version}, "status": {"phase": phase}});
         operator
             .ledger
             .learn(api.patch_status(&entry.name, &Default::default(), &Patch::Merge(patch)).await?);
+        trail.unconfirmed.remove(uid);
         count(operator, entry, status.phase, phase);
     } else if now.duration_since(entry.ends_at()) > operator.settings.keep_approvals {
         let this_one = Preconditions { uid: Some(uid.clone()), resource_version: None };
-        let deleted =
-            api.delete(&entry.name, &DeleteParams::default().preconditions(this_one)).await;
-        if deleted.as_ref().is_ok()
-            || matches!(&deleted, Err(kube::Error::Api(status)) if status.is_not_found())
-        {
-            operator
-                .ledger
-                .set(&Key { namespace: entry.namespace.clone(), name: entry.name.clone() }, None);
-        }
-        deleted?;
+        api.delete(&entry.name, &DeleteParams::default().preconditions(this_one)).await?;
+        operator.ledger.forget(stored);
     }
     Ok(())
 }
 
-fn record(entry: &Entry, now: Timestamp, chain: &mut Chain) -> anyhow::Result<()> {
-    let mut line = Vec::new();
-    chain.append(&mut line, |out| entry.write_record(now, out))?;
-    Ok(std::io::stdout().write_all(&line)?)
+/// The audit lines on standard output, one for each phase that an approval is seen in.
+#[derive(Default)]
+struct Trail {
+    chain: Chain,
+    /// By uid, the phases that have their line but are not in the status yet.
+    unconfirmed: HashMap<String, Phase>,
+}
+
+impl Trail {
+    fn record(&mut self, Stored { entry, uid, .. }: &Stored, now: Timestamp) -> anyhow::Result<()> {
+        let phase = entry.phase(now);
+        if self.unconfirmed.get(uid) != Some(&phase) {
+            let mut line = Vec::new();
+            self.chain.append(&mut line, |out| entry.write_record(now, out))?;
+            std::io::stdout().write_all(&line)?;
+            self.unconfirmed.insert(uid.clone(), phase);
+        }
+        Ok(())
+    }
 }
 
 fn count(operator: &Operator, entry: &Entry, before: Option<Phase>, phase: Phase) {
