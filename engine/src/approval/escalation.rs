@@ -16,6 +16,7 @@ use crate::{Decided, Engine, Judgement};
 
 const LONGEST_ARGUMENTS: usize = 16 * 1024;
 const LONGEST_LINE: usize = 2 * 1024;
+const LONGEST_NAME: usize = 256;
 
 /// The call that waits. Secrets are masked, and all of its text is the agent's own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -87,20 +88,18 @@ impl Engine {
             self.concerned(decided).map(|policy| &policy.approval).collect::<Vec<_>>().into_iter(),
         );
         let mut cut = false;
-        let mut bounded = |mut text: String, limit: usize| {
-            let rest = text.len() - text.floor_char_boundary(limit);
-            if rest > 0 {
-                text.truncate(text.len() - rest);
-                text = format!("{text}… [cut: {rest} more bytes]");
-                cut = true;
-            }
-            text
+        let mut bounded = |text: String, limit: usize| {
+            let (shown, rest) = spell_out(&text, limit);
+            cut |= rest > 0;
+            if rest > 0 { format!("{shown}… [cut: {rest} more bytes]") } else { shown }
         };
         let (head, destination) = (request.head, &request.origin.destination);
         let query = head.uri.query().filter(|_| request.announced_by.is_none());
-        let query = query
-            .map(|query| masked(&form::parse(query.as_bytes()).ok()?))
-            .unwrap_or(Some(String::new()))?;
+        let query =
+            query.map_or(Some(String::new()), |query| match form::parse(query.as_bytes()) {
+                Ok(fields) => masked(&fields),
+                Err(_) => Some(mask::text(query).into_owned()),
+            })?;
         let arguments = match (&call.arguments, request.body) {
             (Arguments::Opaque(_), Body::Whole(body)) => {
                 mask::text(&String::from_utf8_lossy(body)).into_owned()
@@ -111,11 +110,10 @@ impl Engine {
             server: call
                 .server()
                 .map_or_else(|| destination.host.to_string(), |server| server.name.clone()),
-            tool: call
-                .tool()
-                .or(call.requested.as_deref())
-                .unwrap_or(head.method.as_str())
-                .to_owned(),
+            tool: bounded(
+                call.tool().or(call.requested.as_deref()).unwrap_or(head.method.as_str()).into(),
+                LONGEST_NAME,
+            ),
             request: bounded(
                 format!("{} {destination}{}", head.method, mask::text(head.uri.path())),
                 LONGEST_LINE,
@@ -155,6 +153,27 @@ impl Engine {
                     .any(|other| Arc::ptr_eq(other, policy))
         })
     }
+}
+
+/// About `limit` bytes of the text, and how many were left out. What a terminal would act on or a
+/// reader could not see is written as JSON's escapes, so that it is safe in plain kubectl too.
+fn spell_out(text: &str, limit: usize) -> (String, usize) {
+    let mut shown = String::new();
+    for (index, letter) in text.char_indices() {
+        if shown.len() >= limit {
+            return (shown, text.len() - index);
+        }
+        if matches!(letter, ' '..='~' | '\n')
+            || !letter.is_ascii() && letter.escape_debug().len() == 1
+        {
+            shown.push(letter);
+        } else {
+            shown.extend(
+                letter.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")),
+            );
+        }
+    }
+    (shown, 0)
 }
 
 fn masked(json: &Json) -> Option<String> {

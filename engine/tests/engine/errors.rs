@@ -168,3 +168,21 @@ fn every_example_compiles() {
     assert!(policies.len() >= 2);
     Engine::new(&Bundle::local(Staging, policies), Limits::default()).unwrap();
 }
+
+#[test]
+fn approval_settings() {
+    expect_errors(
+        |settings| usual(&format!("approval: {{{settings}}}")),
+        "spec.approval.",
+        &[
+            ("hold: soon", "hold", "not a time from 0s to 1h"),
+            ("hold: -1s", "hold", "not a time from 0s to 1h"),
+            ("hold: 61m", "hold", "not a time from 0s to 1h"),
+            ("expiresAfter: 0s", "expiresAfter", "not a time from 1s to 168h"),
+            ("expiresAfter: 169h", "expiresAfter", "not a time from 1s to 168h"),
+            ("groups: []", "groups", "nobody could approve"),
+            ("quorum: 0", "quorum", "from 1 to 5"),
+            ("quorum: 6", "quorum", "from 1 to 5"),
+        ],
+    );
+}

@@ -1,9 +1,11 @@
 //! The engine through its public interface: policies and a request in, a decision and a record out.
 #![expect(clippy::unwrap_used, clippy::indexing_slicing, reason = "a test fails by panicking")]
 
+mod approvals;
 mod clauses;
 mod conditions;
 mod errors;
+mod escalations;
 mod guardrails;
 mod mcp;
 mod policies;

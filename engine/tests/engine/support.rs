@@ -1,5 +1,8 @@
 //! Policies are written as YAML specs, requests as on the wire, and outcomes as `decision reason`.
 
+use std::time::Duration;
+
+use callward_engine::approval::Escalation;
 use callward_engine::audit::Chain;
 use callward_engine::bundle::{Agent, Bundle};
 use callward_engine::fault::Fault;
@@ -145,6 +148,15 @@ impl Pod {
 
     pub fn judge(&self, request: &str) -> Judgement {
         self.judge_body(request, Body::Whole(parse(request).1.as_bytes())).unwrap()
+    }
+
+    /// What a person is asked about the request, and how long it is held.
+    pub fn escalation(&self, request: &str) -> Option<(Escalation, Duration)> {
+        let (head, body) = parse(request);
+        let (origin, body) =
+            (&origin_of(&head, false, None).unwrap(), Body::Whole(body.as_bytes()));
+        let request = Request { head: &head, origin, announced_by: None, body };
+        self.0.escalation(&request, &self.0.judge(&request, now()).unwrap())
     }
 
     pub fn outcome(&self, request: &str) -> String {
