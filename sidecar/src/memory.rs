@@ -16,6 +16,7 @@ const WORKING_COPIES: usize = 4;
 pub struct Memory {
     allocated: fn() -> usize,
     limit: usize,
+    largest_body: usize,
     buffers: Arc<Semaphore>,
 }
 
@@ -31,6 +32,7 @@ impl Memory {
         Self {
             allocated,
             limit: limits.memory_bytes,
+            largest_body: limits.body_bytes,
             buffers: Arc::new(Semaphore::new(limits.buffered_bytes)),
         }
     }
@@ -53,6 +55,12 @@ impl Memory {
 
     pub(crate) fn has_room_to_parse(&self, length: usize) -> bool {
         length <= SMALL || self.fits(WORKING_COPIES * length)
+    }
+
+    /// A call that waits for a person keeps its body, which must leave room for any other.
+    pub(crate) fn has_room_to_hold(&self, length: usize) -> bool {
+        self.has_room_for_bulk()
+            && (length <= SMALL || self.buffers.available_permits() >= self.largest_body)
     }
 
     fn fits(&self, bytes: usize) -> bool {

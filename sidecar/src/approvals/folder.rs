@@ -75,6 +75,9 @@ impl Folder {
     }
 
     pub(super) fn spend(&self, redemption: &Redemption) -> anyhow::Result<Ticket> {
+        if !self.path(&redemption.name).try_exists()? {
+            return Ok(redemption.void());
+        }
         let binding = redemption.call.binding(&WORKLOAD);
         self.change(&redemption.name, |entry| {
             Ok(entry.spend(&binding, redemption, Timestamp::now()))

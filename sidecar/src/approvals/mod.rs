@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 pub use self::folder::Folder;
 use crate::Sidecar;
+use crate::mcp::Cancellations;
 use crate::source::Operator;
 
 /// Long enough to find the other replica of an operator that is restarting.
@@ -40,6 +41,7 @@ pub(crate) struct Approvals {
     most_pending: usize,
     /// One permit for each held call.
     pub held: Arc<Semaphore>,
+    pub cancellations: Cancellations,
     /// Apart, so that a flood of questions cannot delay a call that has been approved.
     asking: Semaphore,
     spending: Semaphore,
@@ -54,6 +56,7 @@ impl Approvals {
             desk,
             most_pending: limits.pending_approvals,
             held: Arc::new(Semaphore::new(limits.held_calls)),
+            cancellations: Cancellations::default(),
             asking: Semaphore::new(ASKING_AT_ONCE),
             spending: Semaphore::new(ASKING_AT_ONCE),
             board: watch::Sender::default(),

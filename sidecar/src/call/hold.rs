@@ -32,13 +32,17 @@ impl Unsettled {
             decided.settle(ticket);
         }
     }
+
+    fn abandon(&mut self) {
+        if let Some(approval) = self.decided().and_then(|decided| decided.approval.as_mut()) {
+            approval.state = State::Abandoned;
+        }
+    }
 }
 
 impl Drop for Unsettled {
     fn drop(&mut self) {
-        if let Some(approval) = self.decided().and_then(|decided| decided.approval.as_mut()) {
-            approval.state = State::Abandoned;
-        }
+        self.abandon();
         if let Some((engine, mut judgement)) = self.judged.take() {
             let sidecar = self.sidecar.clone();
             self.sidecar.tasks.spawn(async move { sidecar.record(&engine, &mut judgement).await });
@@ -75,11 +79,19 @@ impl Exchange {
             ),
             _ => None,
         };
+        let cancellations = &self.sidecar.approvals.cancellations;
+        let cancelled = cancellations.watch(&self.request(), &judgement, self.session.clone());
         let mut call =
             Unsettled { sidecar: self.sidecar.clone(), judged: Some((engine, judgement)) };
         let settled = async move {
-            if let (Err(fault), Some(decided)) = (self.settle(&mut call).await, call.decided()) {
-                decided.deny(fault);
+            tokio::select! {
+                biased;
+                () = cancelled => call.abandon(),
+                ended = self.settle(&mut call) => {
+                    if let (Err(fault), Some(decided)) = (ended, call.decided()) {
+                        decided.deny(fault);
+                    }
+                }
             }
             Settled(self, call)
         };
@@ -94,14 +106,18 @@ impl Exchange {
         let (sidecar, started) = (self.sidecar.clone(), Instant::now());
         let _held =
             sidecar.approvals.held.try_acquire().map_err(|_| Fault::too_many_approvals())?;
-        let (mut asked, hold) = self.escalation(call)?;
-        let mut ticket = self.ask(&asked).await?;
+        let (asked, hold) = self.escalation(call)?;
+        let mut binding = asked.binding(&());
+        // A call that would crowd others out is told at once that it is pending.
+        let has_room = matches!(self.body.view(), Body::Whole(body) if sidecar.memory.has_room_to_hold(body.len()));
+        let mut ticket = self.ask(asked).await?;
         let mut news = sidecar.approvals.news();
         loop {
             call.note(&ticket);
             match ticket.phase {
                 Phase::Rejected | Phase::Spent | Phase::Expired => return Ok(()),
                 Phase::Approved => {}
+                Phase::Pending if !has_room => return Ok(()),
                 Phase::Pending => {
                     let answered = async {
                         while news.changed().await.is_ok()
@@ -122,7 +138,7 @@ impl Exchange {
                 return Ok(());
             }
             let (current, _) = self.escalation(call)?;
-            ticket = if (&current.digest, &current.contract) == (&asked.digest, &asked.contract) {
+            ticket = if current.binding(&()) == binding {
                 let decision = call.decided().ok_or_else(Fault::internal)?.id.to_string();
                 Box::pin(sidecar.approvals.spend(&Redemption {
                     name: ticket.name,
@@ -131,9 +147,9 @@ impl Exchange {
                 }))
                 .await?
             } else {
-                asked = current;
+                binding = current.binding(&());
                 news.mark_changed();
-                self.ask(&asked).await?
+                self.ask(current).await?
             };
         }
     }
@@ -146,8 +162,8 @@ impl Exchange {
         .ok_or_else(Fault::internal)
     }
 
-    async fn ask(&self, call: &Escalation) -> Result<Ticket, Fault> {
-        let ticket = Box::pin(self.sidecar.approvals.ask(call)).await?;
+    async fn ask(&self, call: Escalation) -> Result<Ticket, Fault> {
+        let ticket = Box::pin(self.sidecar.approvals.ask(&call)).await?;
         self.sidecar.metrics.approvals.inc_by(ticket.is_new.into());
         Ok(ticket)
     }

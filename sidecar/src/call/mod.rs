@@ -69,6 +69,7 @@ pub(crate) async fn handle(
     if judgement.escalated().is_some() {
         return Box::pin(exchange.escalate(engine, judgement)).await;
     }
+    sidecar.approvals.cancellations.note(&exchange.request(), &judgement, &sidecar.limits);
     exchange.conclude(engine, judgement).await
 }
 

@@ -1,5 +1,6 @@
 //! MCP replies that need a look: tool lists, and the event streams that can carry them.
 
+mod cancellations;
 pub mod events;
 pub mod listing;
 mod progress;
@@ -19,6 +20,7 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use jiff::Timestamp;
 
+pub(crate) use self::cancellations::Cancellations;
 use self::events::{Event, Piece, Splitter};
 pub(crate) use self::progress::Progress;
 use self::sessions::Registration;

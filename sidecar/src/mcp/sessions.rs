@@ -49,6 +49,11 @@ impl Session {
     pub fn send(&self, answer: &str) -> bool {
         self.answers.try_send(super::progress::event(answer)).is_ok()
     }
+
+    /// Resolves when the stream has ended.
+    pub async fn closed(&self) {
+        self.answers.closed().await;
+    }
 }
 
 impl Registration {

@@ -101,3 +101,26 @@ async fn a_head_past_the_limit_is_refused() {
     assert_eq!(rig.sidecar.decision(0)["reason"], "too_large");
     rig.server.assert_untouched();
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_held_stream_that_is_reset_spends_nothing() {
+    let identity = Identity::new();
+    let (mut rig, mut agent, api) = connect("", &identity).await;
+    rig.change(|spec| spec["approval"] = json!({"hold": "1m"}));
+    let put = Request::put(format!("{api}/items/1")).body(Body::default());
+    let reply = agent.send_request(put.unwrap());
+    rig.await_approval(0);
+    drop(reply);
+    assert_eq!(rig.sidecar.decision(0)["decision"], "escalate");
+
+    let call = Request::post(api.replace("/api", "/mcp")).header("accept", "text/event-stream");
+    let call = call.body(Full::from(call_with_progress().to_string()).boxed());
+    let mut reply = agent.send_request(call.unwrap()).await.unwrap();
+    assert!(reply.frame().await.unwrap().is_ok());
+    drop(reply);
+    assert_eq!(rig.sidecar.decision(1)["approval"]["state"], "abandoned");
+
+    rig.approve(0);
+    rig.approve(1);
+    rig.assert_nothing_spent();
+}

@@ -3,8 +3,10 @@
 #![expect(clippy::unwrap_used, clippy::panic, clippy::indexing_slicing, reason = "test helpers")]
 
 mod admin;
+mod approvals;
 mod audit;
 mod forwarding;
+mod held_calls;
 mod http2;
 mod lifecycle;
 mod limits;

@@ -1,5 +1,6 @@
 //! A sidecar between an agent and one server, which has an MCP endpoint and a REST API.
 
+mod approver;
 mod program;
 pub mod tls;
 mod wire;
@@ -157,6 +158,13 @@ pub fn gzip(data: impl AsRef<[u8]>) -> Vec<u8> {
 
 pub fn tool_call(id: u32, name: &str) -> Value {
     json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": name, "arguments": {}}})
+}
+
+/// A call that is escalated, from a client that wants progress.
+pub fn call_with_progress() -> Value {
+    let mut call = tool_call(1, "deploy");
+    call["params"]["_meta"] = json!({"progressToken": "p"});
+    call
 }
 
 #[track_caller]

@@ -94,7 +94,7 @@ impl Program {
         text.split_inclusive('\n').filter(|line| line.ends_with('\n')).map(Into::into).collect()
     }
 
-    fn records(&self, kind: &str) -> Vec<Value> {
+    pub fn records(&self, kind: &str) -> Vec<Value> {
         let records = self.lines().into_iter().map(|line| serde_json::from_str(&line).unwrap());
         records.filter(|record: &Value| record["type"] == kind).collect()
     }
