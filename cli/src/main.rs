@@ -1,5 +1,6 @@
 mod approvals;
 mod connection;
+mod console;
 mod demo;
 mod status;
 mod terminal;
@@ -23,8 +24,10 @@ struct Cli {
 enum Command {
     /// See the calls that wait for a person, and approve or reject them
     Approvals(approvals::Options),
+    /// Approve or reject calls on a page in your browser
+    Console(console::Options),
     /// Watch a scripted agent meet the real proxy. Needs no cluster, root or network
-    Demo,
+    Demo(demo::Options),
     /// Show whether policies are enforced, what is wrong, and what to do about it
     ///
     /// Exits with 1 if a policy is not ready or the operator is not running, and with 2 if the cluster
@@ -39,7 +42,8 @@ async fn main() -> ExitCode {
         Command::Approvals(options) => {
             approvals::run(options, out).await.map(|()| ExitCode::SUCCESS)
         }
-        Command::Demo => demo::run(out).await.map(|()| ExitCode::SUCCESS),
+        Command::Console(options) => console::run(options, out).await.map(|()| ExitCode::SUCCESS),
+        Command::Demo(options) => demo::run(options, out).await.map(|()| ExitCode::SUCCESS),
         Command::Status(options) => status::run(options, out).await,
     };
     result.unwrap_or_else(|error| {

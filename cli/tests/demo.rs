@@ -15,6 +15,7 @@ fn the_demo_shows_each_decision_and_what_reached_the_servers() {
         "audit read_customer",
         "escalate deploy_service",
         "deny drop_table",
+        "deny email_customers",
         "deny drop_table",
         "allow report_table_size",
         "audit drop_table",
@@ -22,9 +23,11 @@ fn the_demo_shows_each_decision_and_what_reached_the_servers() {
     assert_eq!(calls, expected);
     for line in [
         "In production, the balanced posture denies a call that deletes something.",
-        "ran list_tables, read_customer, report_table_size; tables left: customers, old_events\n",
+        "ran list_tables, read_customer, deploy_service, report_table_size; tables left: customers, old_events\n",
         "ran drop_table; tables left: customers\n",
-        r#"callward_decisions_total{decision="deny",environment="production",mode="enforce"} 2"#,
+        r#"callward_decisions_total{decision="deny",environment="production",mode="enforce"} 3"#,
+        "held until on-call approved it\n            agent sees: deployed checkout\n",
+        "agent sees: A person rejected this call, so do not retry it. Their reason: Write only to the affected customers.",
     ] {
         assert!(text.contains(line), "{line} is missing from:\n{text}");
     }

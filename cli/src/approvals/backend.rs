@@ -101,6 +101,14 @@ impl Backend {
         Ok(Target { namespace, name, asked_at })
     }
 
+    /// The name that a vote is recorded under.
+    pub async fn user(&self) -> anyhow::Result<String> {
+        match self {
+            Self::Cluster(cluster) => cluster::user(cluster).await,
+            Self::Folder { .. } => Ok(local_user().username),
+        }
+    }
+
     /// Oldest first.
     pub async fn list(&self) -> anyhow::Result<Vec<Entry>> {
         match self {

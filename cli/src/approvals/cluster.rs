@@ -2,18 +2,26 @@
 
 use std::pin::pin;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use callward_crds::ToolApproval;
 use callward_engine::approval::{Answer, Entry};
 use futures::StreamExt;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::Api;
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::runtime::reflector;
 use kube::runtime::watcher::{self, Event, watcher};
 use serde_json::json;
 
 use super::{Refused, Target};
 use crate::connection::Cluster;
+
+pub async fn user(cluster: &Cluster) -> anyhow::Result<String> {
+    let api = Api::<SelfSubjectReview>::all(cluster.client.clone());
+    let review = api.create(&PostParams::default(), &SelfSubjectReview::default()).await;
+    let user = review.map_err(plain)?.status.and_then(|status| status.user_info?.username);
+    user.context("the cluster does not say who you are")
+}
 
 pub async fn list(cluster: &Cluster) -> anyhow::Result<Vec<Entry>> {
     let listed = cluster.api::<ToolApproval>().list(&ListParams::default()).await;

@@ -2,7 +2,7 @@
 
 mod backend;
 mod cluster;
-mod layout;
+pub mod layout;
 mod show;
 mod table;
 pub mod wording;
@@ -16,7 +16,7 @@ use callward_engine::approval::{Answer, Choice, Entry, Phase};
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub use self::backend::{Backend, Refused, Source, Target};
+pub use self::backend::{Backend, Refused, Snapshot, Source, Target};
 use self::table::Table;
 use crate::terminal::{self, text};
 
@@ -61,7 +61,10 @@ enum Command {
         all: bool,
     },
     /// Show who asks for what, and why it needs a person
-    Show { name: String },
+    Show {
+        /// Its name, as `list` prints it
+        name: String,
+    },
     /// Let the call run, once
     Approve(Verdict),
     /// Refuse the call, and tell the agent the reason
@@ -72,6 +75,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct Verdict {
+    /// Its name, as `list` prints it
     name: String,
     /// Why, for the audit trail. The agent is told the reason for a rejection
     #[arg(long)]

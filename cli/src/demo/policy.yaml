@@ -3,7 +3,7 @@ kind: ToolPolicy
 metadata: {name: ops-agent}
 spec:
   podSelector: {matchLabels: {app: ops-agent}}
-  approval: {hold: 0s}
+  approval: {hold: 30m}
   servers:
     - name: ops
       protocol: mcp
@@ -13,5 +13,6 @@ spec:
         - {name: list_tables, action: read}
         - {name: read_customer, action: read, dataClass: customer_pii}
         - {name: deploy_service, action: write, domain: cloud}
+        - {name: email_customers, action: external, domain: email, dataClass: customer_pii}
         - {name: drop_table, action: delete, domain: db}
         - {name: report_table_size, action: read}

@@ -2,9 +2,11 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use callward_engine::Engine;
+use callward_engine::approval::{Entry, Phase};
 use callward_engine::bundle::Bundle;
 use callward_engine::labels::Environment;
 use callward_engine::limits::Limits;
@@ -17,28 +19,29 @@ use callward_sidecar::{Config, Sidecar};
 use http::Request;
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::tool_server::ToolServer;
 
-const POLICY: &str = include_str!("policy.yaml");
 const AUDIT_FILE: &str = "audit.jsonl";
 
 pub struct Stage {
     pub sidecar: Arc<Sidecar>,
     pub server: Arc<ToolServer>,
     proxy: SocketAddr,
-    state: TempDir,
+    pub state: TempDir,
 }
 
 impl Stage {
-    pub async fn start(environment: Environment) -> anyhow::Result<Self> {
+    /// In `policy`, TOOL_SERVER stands for the server's address.
+    pub async fn start(policy: &str, environment: Environment) -> anyhow::Result<Self> {
         let (server, state, limits) =
             (ToolServer::start().await?, TempDir::new()?, Limits::default());
         let policies =
-            read_file(POLICY.replace("TOOL_SERVER", &server.address.to_string()).as_bytes())?;
+            read_file(policy.replace("TOOL_SERVER", &server.address.to_string()).as_bytes())?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let proxy = listener.local_addr()?;
         let config = Config {
@@ -55,6 +58,19 @@ impl Stage {
         let sidecar =
             Sidecar::start(config, Engine::new(&Bundle::local(environment, policies), limits)?)?;
         Ok(Self { sidecar, server, proxy, state })
+    }
+
+    /// Waits until a call is held for a person.
+    pub async fn held(&self) -> anyhow::Result<Entry> {
+        let folder = Folder::open(self.state.path())?;
+        for _ in 0..3000 {
+            let is_pending = |entry: &Entry| entry.phase(Timestamp::now()) == Phase::Pending;
+            if let Some(entry) = folder.list()?.into_iter().find(is_pending) {
+                return Ok(entry);
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        bail!("no call was held")
     }
 
     /// Makes an ordinary MCP call through the proxy. Gives the reply and the call's audit record.

@@ -57,6 +57,7 @@ impl ToolServer {
         match tool {
             "list_tables" => self.table_names(),
             "read_customer" => format!("{name} is on the Pro plan"),
+            "deploy_service" => format!("deployed {name}"),
             "report_table_size" => format!("{name} holds 41 GB"),
             "drop_table" if self.tables.lock().remove(name) => format!("dropped {name}"),
             _ => "done".into(),

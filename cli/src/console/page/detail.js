@@ -1,0 +1,65 @@
+// One call in full.
+
+/** @import {Factor, Item, Vote} from "./api.js" */
+import { byId, draw, element, relative, showPhase, write } from "./dom.js";
+
+/** The most that one factor can add. */
+const FULL_BAR = 60;
+
+/** @param {Item} item */
+export function showDetail(item) {
+  const { call, votes = [] } = item.spec;
+  write(byId("tool"), call.tool);
+  showPhase(byId("phase"), item.phase);
+  write(byId("explanation"), call.explanation);
+  byId("cut").hidden = !call.cut;
+  write(byId("request"), call.request);
+  for (const part of /** @type {const} */ (["query", "arguments"])) {
+    write(byId(part), item[part]);
+    byId(part).hidden = byId(`${part}-title`).hidden = !item[part];
+  }
+  write(byId("score"), String(call.score));
+  draw(byId("factors"), call.factors, (factors) => factors.map(factorBar));
+  draw(byId("facts"), facts(item), (pairs) =>
+    pairs.map(([name, value]) => element("div", "", element("dt", "", name), element("dd", "", value))),
+  );
+  draw(byId("votes"), votes, () => votes.map(voteLine));
+  write(byId("outlook"), item.outlook);
+}
+
+/** @param {Factor} factor */
+function factorBar({ factor, label, points }) {
+  const fill = element("span", points >= FULL_BAR / 2 ? "fill high" : "fill");
+  fill.style.width = `${(100 * points) / FULL_BAR}%`;
+  return element(
+    "li",
+    "",
+    element("span", "factor", factor.replaceAll("_", " ")),
+    element("span", "", label),
+    element("span", "points", `+${points}`),
+    element("span", "track", fill),
+  );
+}
+
+/** @param {Item} item */
+function facts({ name, namespace, phase, terms, spec: { agent, call, askedAt, expiresAt } }) {
+  return [
+    ["Asked by", agent.workload],
+    ["Namespace", namespace],
+    ["Pod", agent.pod],
+    ["Service account", agent.serviceAccount],
+    ["Server", `${call.server}, in ${call.environment}`],
+    ["Policy", call.policy],
+    ["Needs", terms],
+    ["Asked", relative(askedAt)],
+    [phase === "Expired" ? "Expired" : "Expires", phase === "Spent" ? "" : relative(expiresAt)],
+    ["Name", name],
+  ].filter(([, value]) => value);
+}
+
+/** @param {Vote} vote */
+function voteLine({ user, time, decision, reason }) {
+  const verb = element("strong", decision, decision === "approve" ? "Approved" : "Rejected");
+  const clock = new Date(time).toLocaleTimeString([], { timeStyle: "short" });
+  return element("li", "", verb, ` by ${user} at ${clock}`, reason ? `: ${reason}` : "");
+}

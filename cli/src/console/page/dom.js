@@ -1,0 +1,58 @@
+// Puts text on the page, and only ever as text.
+
+/** Controls, direction marks, and whatever else is blank without being a space or a new line. */
+const UNSEEN = /((?![ \n])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/u;
+
+const PHASES = { Pending: "Waiting", Approved: "Approved", Rejected: "Rejected", Spent: "Let through", Expired: "Expired" };
+
+/** @type {WeakMap<Element, string>} */
+const drawnFrom = new WeakMap();
+
+/** @param {string} id */
+export const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
+
+/** @param {string} text */
+function spelledOut(text) {
+  return text.split(UNSEEN).map((part, index) => {
+    if (index % 2 === 0) return part;
+    const mark = document.createElement("mark");
+    mark.textContent = `\\u{${part.codePointAt(0)?.toString(16)}}`;
+    return mark;
+  });
+}
+
+/** @param {string} tag @param {string} className @param {(string | Node)[]} children */
+export function element(tag, className, ...children) {
+  const made = Object.assign(document.createElement(tag), { className });
+  made.append(...children.flatMap((child) => (typeof child === "string" ? spelledOut(child) : [child])));
+  return made;
+}
+
+/**
+ * Leaves `parent` alone while `data` is the same, so that selected text stays selected.
+ * @template T
+ * @param {Element} parent @param {T} data @param {(data: T) => (string | Node)[]} children
+ */
+export function draw(parent, data, children) {
+  const source = JSON.stringify(data);
+  if (drawnFrom.get(parent) !== source) parent.replaceChildren(...children(data));
+  drawnFrom.set(parent, source);
+}
+
+/** @param {Element} parent @param {string} text */
+export const write = (parent, text) => draw(parent, text, spelledOut);
+
+/** @param {HTMLElement} badge @param {keyof typeof PHASES} phase */
+export function showPhase(badge, phase) {
+  write(badge, PHASES[phase]);
+  badge.dataset.tone = phase;
+}
+
+/** @param {string} time */
+export function relative(time) {
+  const seconds = (Date.parse(time) - Date.now()) / 1000;
+  const minutes = Math.floor(Math.abs(seconds) / 60);
+  if (minutes === 0) return seconds > 5 ? "in under a minute" : "just now";
+  const span = minutes < 120 ? `${minutes} min` : `${Math.floor(minutes / 60)} h`;
+  return seconds > 0 ? `in ${span}` : `${span} ago`;
+}
