@@ -45,7 +45,6 @@ function factorBar({ factor, label, points }) {
 function facts({ name, namespace, phase, terms, spec: { agent, call, askedAt, expiresAt } }) {
   return [
     ["Asked by", agent.workload],
-    ["Namespace", namespace],
     ["Pod", agent.pod],
     ["Service account", agent.serviceAccount],
     ["Server", `${call.server}, in ${call.environment}`],
@@ -53,7 +52,7 @@ function facts({ name, namespace, phase, terms, spec: { agent, call, askedAt, ex
     ["Needs", terms],
     ["Asked", relative(askedAt)],
     [phase === "Expired" ? "Expired" : "Expires", phase === "Spent" ? "" : relative(expiresAt)],
-    ["Name", name],
+    ["Name", namespace ? `${namespace}/${name}` : name],
   ].filter(([, value]) => value);
 }
 

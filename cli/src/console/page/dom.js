@@ -24,7 +24,7 @@ function spelledOut(text) {
 /** @param {string} tag @param {string} className @param {(string | Node)[]} children */
 export function element(tag, className, ...children) {
   const made = Object.assign(document.createElement(tag), { className });
-  made.append(...children.flatMap((child) => (typeof child === "string" ? spelledOut(child) : [child])));
+  for (const child of children) made.append(...(typeof child === "string" ? spelledOut(child) : [child]));
   return made;
 }
 

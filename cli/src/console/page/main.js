@@ -73,7 +73,8 @@ function select(item) {
 async function send(decision) {
   if (!selected || isSending) return;
   const key = keyOf(selected);
-  isSending = byId("refusal").hidden = true;
+  isSending = true;
+  byId("refusal").hidden = true;
   try {
     known.set(key, await answer(selected, decision, reason.value.trim()));
     drafts.delete(key);
@@ -152,8 +153,10 @@ byId("show-waiting").addEventListener("click", () => showTab(true));
 byId("show-decided").addEventListener("click", () => showTab(false));
 byId("back").addEventListener("click", () => select(undefined));
 byId("next").addEventListener("click", () => select(nextWaiting()));
-byId("approve").addEventListener("click", () => send("approve"));
-byId("reject").addEventListener("click", () => send("reject"));
+for (const choice of /** @type {const} */ (["approve", "reject"])) {
+  // The second half of a double click on a row can land on a button that has just taken its place.
+  byId(choice).addEventListener("click", (event) => event.detail < 2 && send(choice));
+}
 reason.addEventListener("input", () => selected && drafts.set(keyOf(selected), reason.value));
 // A new link for the same port changes only the fragment, which loads nothing by itself.
 addEventListener("hashchange", () => location.reload());
