@@ -69,6 +69,13 @@ impl Engine {
         &self.version
     }
 
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let policies = self.shadow.as_ref().unwrap_or(&self.enforced).policies();
+        policies.flat_map(|policy| {
+            policy.warnings.iter().map(|warning| format!("{}: {warning}", policy.name))
+        })
+    }
+
     pub fn environment(&self) -> Environment {
         self.enforced.baseline.environment
     }

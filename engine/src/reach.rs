@@ -27,6 +27,12 @@ impl Engine {
         self.servers_on(port).next().is_some()
     }
 
+    /// Whether the name in a TLS or HTTP greeting could keep a connection on this port from being relayed.
+    pub fn names_matter_on(&self, port: u16) -> bool {
+        let mut rules = self.enforced.judges().flat_map(|policy| &policy.rules.all);
+        self.has_server_on(port) || rules.any(|rule| rule.has_hosts())
+    }
+
     /// The servers on a port whose addresses must never be relayed to. Shadow policies block nothing.
     pub fn guarded_servers(&self, port: u16) -> impl Iterator<Item = &Server> {
         self.enforced.judges().flat_map(move |policy| policy.servers_on(port))
@@ -88,7 +94,9 @@ impl Engine {
         let address = address.map(Destination::from);
         let aliases = || name.iter().chain(&address);
         let covers = |entry: &&Passthrough| aliases().any(|alias| entry.covers(alias));
-        let needs_judging = |alias| self.declares(alias) || set.has_rule_about(alias);
+        let needs_judging = |alias: &Destination| {
+            self.declares(alias) || set.has_rule_about(alias) || set.bans(&alias.host)
+        };
         if self.broken.is_some() || !set.is_within_caps(aliases()) || aliases().any(needs_judging) {
             return None;
         }

@@ -141,5 +141,6 @@ impl Sidecar {
 
 fn announce(metrics: &Metrics, engine: &Engine) {
     tracing::info!("enforcing policy version {} in {}", engine.version(), engine.environment());
+    engine.warnings().for_each(|warning| tracing::warn!("{warning}"));
     metrics.policy_loaded(engine);
 }

@@ -45,6 +45,13 @@ def test_a_misspelt_field_is_refused(staging):
     assert "spec.ruels" in staging.namespace.refusal(policy("bad", ruels=[DENY]))
 
 
+def test_a_rule_that_names_no_listed_tool_gets_a_warning(staging):
+    rule = {**DENY, "match": {"tools": ["get_recrod"]}}
+    result = staging.namespace.dry_run(policy("slip", servers=[rest_server("rest", URL)], rules=[rule]))
+    assert result.returncode == 0
+    assert 'spec.rules[0].match.tools: this policy lists no tool "get_recrod"' in result.stderr
+
+
 def test_a_refused_edit_leaves_the_policy_in_force(staging, servers):
     patch = '[{"op": "replace", "path": "/spec/servers/0/url", "value": "nowhere"}]'
     result = staging.namespace.attempt("patch", "toolpolicy/agent", "--type=json", "-p", patch)

@@ -78,12 +78,14 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CONNECT], resources: [pods/exec, pods/attach]}
       - {apiGroups: [apps], apiVersions: [v1], operations: [UPDATE], resources: [deployments, replicasets, statefulsets, daemonsets]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [UPDATE], resources: [cronjobs]}
     matchConditions:
       - {{- include "callward.couldBeAgent" . | nindent 8 }}
       - name: could-loosen
         expression: >-
           request.resource.group == 'callward.dev' ? true :
           request.operation == 'CONNECT' ? object.?container.orValue('') in ['callward-sidecar', 'callward-setup'] :
+          request.resource.group == 'batch' ? object.spec.jobTemplate.spec.template.?metadata.?labels != oldObject.spec.jobTemplate.spec.template.?metadata.?labels :
           request.resource.group == 'apps' ? object.spec.template.metadata.?labels != oldObject.spec.template.metadata.?labels :
           object.spec.?initContainers.orValue([]).exists(c, c.name == 'callward-sidecar') && (
             object.metadata.?labels != oldObject.metadata.?labels ||

@@ -11,7 +11,7 @@ use crate::audit::{Digest, mask};
 use crate::compile::Compiled;
 use crate::decide::CheckResult;
 use crate::labels::{Decision, Environment};
-use crate::normalize::{Arguments, Body, Json, Request, form};
+use crate::normalize::{Arguments, Body, Json, Request};
 use crate::{Decided, Engine, Judgement};
 
 const LONGEST_ARGUMENTS: usize = 16 * 1024;
@@ -95,11 +95,10 @@ impl Engine {
         };
         let (head, destination) = (request.head, &request.origin.destination);
         let query = head.uri.query().filter(|_| request.announced_by.is_none());
-        let query =
-            query.map_or(Some(String::new()), |query| match form::parse(query.as_bytes()) {
-                Ok(fields) => masked(&fields),
-                Err(_) => Some(mask::text(query).into_owned()),
-            })?;
+        let query = query.map_or(Some(String::new()), |query| match mask::query(query) {
+            Some(fields) => masked(&fields),
+            None => Some(mask::text(query).into_owned()),
+        })?;
         let arguments = match (&call.arguments, request.body) {
             (Arguments::Opaque(_), Body::Whole(body)) => {
                 mask::text(&String::from_utf8_lossy(body)).into_owned()

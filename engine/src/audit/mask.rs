@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use jiter::{Jiter, JiterError, Peek};
 use regex::Regex;
 
-use crate::normalize::Json;
+use crate::normalize::{Json, form};
 
 pub const MASK: &str = "[masked]";
 
@@ -50,8 +50,11 @@ fn is_secret(name: &str) -> bool {
         "accesskey",
         "authorization",
     ];
-    const AT_END: [&str; 8] = [
+    const AT_END: [&str; 11] = [
         "token",
+        "tokens",
+        "tokenvalue",
+        "cookies",
         "cookie",
         "signature",
         "cardnumber",
@@ -64,7 +67,12 @@ fn is_secret(name: &str) -> bool {
     // The name of a secret is what an auditor needs to see, and a page's token opens nothing.
     const HARMLESS: [&str; 7] =
         ["secretname", "secretid", "secretref", "secretarn", "secretary", "pagetoken", "nexttoken"];
-    let name = name.to_ascii_lowercase();
+    let letters = name.chars().zip(std::iter::once(' ').chain(name.chars()));
+    let with_gaps = letters.flat_map(|(letter, before)| {
+        let starts_word = before.is_ascii_lowercase() && letter.is_ascii_uppercase();
+        starts_word.then_some(' ').into_iter().chain([letter.to_ascii_lowercase()])
+    });
+    let name: String = with_gaps.collect();
     let mut words =
         name.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     let joined: String = words.clone().collect();
@@ -73,6 +81,18 @@ fn is_secret(name: &str) -> bool {
         || ends_with_any(&AT_END)
         || words.next_back().is_some_and(|word| LAST_WORD.contains(&word));
     is_suspect && !ends_with_any(&HARMLESS)
+}
+
+/// A query as a JSON object. Many APIs take their secret there under the bare name `key`, which
+/// anywhere else names a record.
+pub fn query(query: &str) -> Option<Json> {
+    let fields = form_urlencoded::parse(query.as_bytes()).map(|(name, value)| {
+        let is_key = name.eq_ignore_ascii_case("key")
+            && value.len() >= 16
+            && !value.contains(['/', '.', ' ', ':']);
+        (name, if is_key { MASK.into() } else { value })
+    });
+    form::to_json(fields).ok()
 }
 
 pub fn write_json(json: &Json, out: &mut Vec<u8>) -> serde_json::Result<()> {
@@ -125,9 +145,11 @@ fn write_object(reader: &mut Jiter, out: &mut Vec<u8>) -> Result<(), Failure> {
     while let Some(key) = next {
         let is_name = key.eq_ignore_ascii_case("name") || key.eq_ignore_ascii_case("key");
         let masked = is_secret(key) || names_secret && key.eq_ignore_ascii_case("value");
+        let is_count = key.ends_with("okens");
         write_string(&text(key), out)?;
         out.push(b':');
         match reader.peek()? {
+            peek if is_count && peek.is_num() => write_value(reader, peek, out)?,
             peek if masked && !matches!(peek, Peek::True | Peek::False | Peek::Null) => {
                 reader.known_skip(peek)?;
                 write_string(MASK, out)?;

@@ -16,7 +16,7 @@ use crate::approval::Settlement;
 use crate::decide::{Check, CheckResult};
 use crate::fault::Reason;
 use crate::labels::{Decision, Environment, Mode};
-use crate::normalize::{Arguments, Destination, form};
+use crate::normalize::{Arguments, Destination};
 use crate::score::Factors;
 use crate::{Decided, Engine, Judgement};
 
@@ -147,8 +147,7 @@ impl Engine {
         if verdict.decision == Decision::Allow {
             return Ok(());
         }
-        let query =
-            attempt.line.as_ref().and_then(|(_, uri)| form::parse(uri.query()?.as_bytes()).ok());
+        let query = attempt.line.as_ref().and_then(|(_, uri)| mask::query(uri.query()?));
         for (key, json) in
             [(r#","query":"#, query.as_ref()), (r#","arguments":"#, call.arguments.json())]
         {

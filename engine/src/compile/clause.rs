@@ -81,29 +81,18 @@ impl Clause {
         if matcher.tools.is_empty() {
             return Err(FieldError::new("match.tools", "an exception must name its tools"));
         }
-        let is_listed = |pattern: &WildMatch| {
-            servers
-                .iter()
-                .flat_map(|server| server.all_tools())
-                .any(|tool| pattern.matches(&tool.name))
-        };
-        if let Some(stray) = matcher.tools.iter().find(|pattern| !is_listed(pattern)) {
-            return Err(FieldError::new(
-                "match.tools",
-                format!("this policy lists no tool \"{stray}\""),
-            ));
-        }
         if exception.reason.trim().is_empty() {
             return Err(FieldError::new("reason", "must say why the exception is acceptable"));
         }
-        Ok(Self {
+        let clause = Self {
             name: format!("exceptions/{index}"),
             decision: exception.decision,
             text: Some(exception.reason.trim().to_owned()),
             when: condition(exception.when.as_deref(), limits)?,
             expires: exception.expires.as_deref().map(parse_expiry).transpose()?,
             matcher,
-        })
+        };
+        clause.stray_name(servers).map_or(Ok(()), Err).map(|()| clause)
     }
 
     pub(crate) fn matches(&self, call: &Subject, cluster: &Cluster) -> bool {
@@ -128,6 +117,32 @@ impl Clause {
     /// Whether this looks at the request's method, path or query.
     pub(crate) fn is_about_http(&self) -> bool {
         !self.matcher.methods.is_empty() || self.when.as_ref().is_some_and(Condition::reads_address)
+    }
+
+    pub(crate) fn has_hosts(&self) -> bool {
+        !self.matcher.hosts.is_empty()
+    }
+
+    /// The first of its tool and server names that none of `servers` has.
+    pub(super) fn stray_name(&self, servers: &[Arc<Server>]) -> Option<FieldError> {
+        let is_tool = |pattern: &WildMatch| {
+            let name = pattern.to_string();
+            servers.iter().any(|server| {
+                server.tools.contains_key(&name)
+                    || server.all_tools().any(|tool| pattern.matches(&tool.name))
+            })
+        };
+        let is_server =
+            |pattern: &WildMatch| servers.iter().any(|server| pattern.matches(&server.name));
+        let tool = self.matcher.tools.iter().find(|pattern| !is_tool(pattern));
+        let server = self.matcher.servers.iter().find(|pattern| !is_server(pattern));
+        let stray = |kind, name| {
+            FieldError::new(
+                format!("match.{kind}s"),
+                format!("this policy lists no {kind} \"{name}\""),
+            )
+        };
+        tool.map(|name| stray("tool", name)).or(server.map(|name| stray("server", name)))
     }
 
     /// Whether this denies every call to the hosts that it names, in this environment.

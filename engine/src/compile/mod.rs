@@ -27,6 +27,8 @@ pub struct Compiled {
     pub version: String,
     pub mode: Mode,
     pub servers: Vec<Arc<Server>>,
+    /// Likely slips that are no errors, since a rule may name another policy's tool.
+    pub warnings: Vec<FieldError>,
     pub(crate) posture: Option<Posture>,
     /// The class, where the policy states one.
     pub(crate) agent_class: Option<AgentClass>,
@@ -81,7 +83,12 @@ fn compile_spec(
         Clause::exception(index, exception, &servers, limits)
     })?;
     let approval = spec.approval.as_ref().map(Stated::compile).transpose();
+    let strays = rules.iter().enumerate().filter(|_| grants && !servers.is_empty());
+    let warnings = strays.filter_map(|(index, rule)| {
+        Some(rule.stray_name(&servers)?.within(format!("spec.rules[{index}]")))
+    });
     Ok(Compiled {
+        warnings: warnings.collect(),
         kind: policy.kind,
         name: policy.to_string(),
         version: policy.version(),

@@ -84,6 +84,10 @@ fn secrets_are_masked_by_name() {
         "aws_secret_access_key",
         "ssh_key",
         "db_pass",
+        "dbPass",
+        "cardCvv",
+        "tokenValue",
+        "cookies",
         "card[cvc]",
         "card[number]",
         "pin",
@@ -99,6 +103,9 @@ fn secrets_are_masked_by_name() {
         [&record["query"]["token"], &record["arguments"]["user[password]"]],
         ["[masked]"; 2]
     );
+    let record =
+        auditing().record(&post("/refunds?key=0123456789abcdef", FORM, "tokens=a&tokens=b"));
+    assert_eq!([&record["query"]["key"], &record["arguments"]["tokens"]], ["[masked]"; 2]);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Checks that what looks like Callward's work in a pod is Callward's work, unaltered.
 
+use std::path::{Path, PathBuf};
+
 use callward_engine::policy::FieldError;
 use serde_json::Value;
 
@@ -11,9 +13,40 @@ use crate::Settings;
 
 /// Other admission plugins set these, and they change nothing that the sidecar does.
 const FREE_FIELDS: [&str; 3] = ["resources", "resizePolicy", "imagePullPolicy"];
-/// Cloud providers' webhooks add variables and tokens to every container.
-const FREE_VARIABLES: [&str; 5] = ["AWS_", "AZURE_", "GOOGLE_", "CLOUDSDK_", "KUBERNETES_"];
-const FREE_MOUNTS: &str = "/var/run/secrets/";
+/// Other webhooks add variables and mounts to every container. These would steer the sidecar's
+/// loader, resolver, allocator or roots.
+const STEERING_VARIABLES: [&str; 14] = [
+    "CALLWARD_",
+    "GCONV_",
+    "GLIBC_",
+    "HOSTALIASES",
+    "LD_",
+    "LOCALDOMAIN",
+    "LOCPATH",
+    "MALLOC_",
+    "MIMALLOC_",
+    "PATH",
+    "RES",
+    "SSL_",
+    "TMPDIR",
+    "XTABLES_",
+];
+/// Nothing may be mounted in these, or over them.
+const OWN_FOLDERS: [&str; 10] =
+    ["bin", "dev", "etc", "lib", "lib64", "proc", "run/callward", "sbin", "sys", "usr"];
+
+fn hides_own_files(mount: &Value) -> bool {
+    let path = mount["mountPath"].as_str().unwrap_or_default();
+    let path: PathBuf = path.split('/').filter(|part| !["", "."].contains(part)).collect();
+    // /var/run is a link to /run.
+    let path = path
+        .strip_prefix("var")
+        .ok()
+        .filter(|rest| rest.iter().next().is_none_or(|first| first == "run"))
+        .unwrap_or(&path);
+    path.iter().any(|part| part == "..")
+        || OWN_FOLDERS.iter().any(|own| path.starts_with(own) || Path::new(own).starts_with(path))
+}
 
 fn altered(field: impl Into<String>) -> FieldError {
     FieldError::new(
@@ -62,20 +95,15 @@ fn check_container(actual: &Value, expected: &Value, trust: &str) -> Result<(), 
                     && !expected.is_null()
             };
             let is_free = |variable: &Value| {
-                FREE_VARIABLES.iter().any(|prefix| name_of(variable).starts_with(prefix))
+                !STEERING_VARIABLES.iter().any(|prefix| name_of(variable).starts_with(prefix))
             };
             items(actual).filter(|variable| is_our_ca(variable)).count() == items(expected).len()
                 && items(actual).all(|variable| is_our_ca(variable) || is_free(variable))
         }
         ("volumeMounts", actual, expected) => {
-            let is_free = |mount: &&Value| {
-                mount["mountPath"]
-                    .as_str()
-                    .is_some_and(|path| path.starts_with(FREE_MOUNTS) && !path.contains(".."))
-            };
             items(expected).all(|mount| items(actual).any(|other| other == mount))
                 && items(actual)
-                    .filter(|mount| !is_free(mount))
+                    .filter(|mount| hides_own_files(mount))
                     .all(|mount| items(expected).any(|other| other == mount))
         }
         // OpenShift adds its SELinux label.

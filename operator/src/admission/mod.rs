@@ -85,14 +85,19 @@ pub async fn answer(operator: &Operator, webhook: Webhook, body: Incoming) -> Re
     else {
         return text(StatusCode::BAD_REQUEST, "send an AdmissionReview");
     };
+    let mut warnings = Vec::new();
     let verdict = match webhook {
         Webhook::Inject | Webhook::Pods => review_pod(operator, webhook, &request).await,
-        Webhook::Policies => review_policy(operator, &request),
+        Webhook::Policies => review_policy(operator, &request).map(|found| {
+            warnings = found;
+            None
+        }),
         Webhook::Answers => approvals::stamp(&operator.world.read(), &request),
         Webhook::Approvals => approvals::check(&operator.world.read(), &request),
         Webhook::Guard => guard(&operator.world.read(), &request),
     };
-    let mut response = json!({"uid": request.uid, "allowed": verdict.is_ok()});
+    let mut response =
+        json!({"uid": request.uid, "allowed": verdict.is_ok(), "warnings": warnings});
     let timer = operator
         .metrics
         .admission_time
@@ -138,19 +143,20 @@ async fn review_pod(operator: &Operator, webhook: Webhook, request: &Request) ->
         .map(|changed| json_patch::diff(&request.object, &changed)))
 }
 
+/// Gives the warnings that kubectl prints.
 fn review_policy(
     operator: &Operator,
     Request { object, old_object, namespace, .. }: &Request,
-) -> Verdict {
+) -> Result<Vec<String>, String> {
     // A stored policy that is no longer valid can still be relabelled, or lose a finalizer.
     if object["spec"] == old_object["spec"] {
-        return Ok(None);
+        return Ok(Vec::new());
     }
     let kind = Kind::deserialize(&object["kind"]).map_err(|error| error.to_string())?;
     let metadata = ObjectMeta { namespace: Some(namespace.clone()), ..ObjectMeta::default() };
     StoredPolicy::new(kind, &metadata, &object["spec"], &operator.settings)
         .checked
-        .map(|_| None)
+        .map(|checked| checked.warnings.iter().map(ToString::to_string).collect())
         .map_err(|error| error.to_string())
 }
 

@@ -96,11 +96,13 @@ fn an_init_container_that_another_webhook_puts_first_is_moved_behind_the_sidecar
 }
 
 #[test]
-fn a_cloud_providers_additions_to_the_sidecar_are_tolerated() {
+fn other_webhooks_additions_to_the_sidecar_are_tolerated() {
     let world = world(&[]);
     let mut pod = inject(&world, &pod());
     let sidecar = &mut pod["spec"]["initContainers"][1];
     push(&mut sidecar["env"], json!({"name": "AWS_ROLE_ARN", "value": "role"}));
+    push(&mut sidecar["env"], json!({"name": "TZ", "value": "UTC"}));
+    push(&mut sidecar["volumeMounts"], json!({"name": "vault", "mountPath": "/vault/secrets"}));
     push(
         &mut sidecar["volumeMounts"],
         json!({"name": "aws", "mountPath": "/var/run/secrets/eks.amazonaws.com"}),
@@ -176,4 +178,44 @@ fn only_a_guardrail_forbids_host_aliases() {
         refused(&world(&[(Kind::ClusterToolPolicy, json!({}))]), &pod).unwrap(),
         "spec.hostAliases"
     );
+}
+
+#[test]
+fn no_mount_may_hide_the_sidecars_own_files() {
+    let world = world(&[]);
+    for path in [
+        "/",
+        "/var",
+        "/run",
+        "//etc/ld.so.preload",
+        "/./usr/lib",
+        "/var/run/callward/state/x",
+        "/tmp/../etc",
+    ] {
+        let mut pod = inject(&world, &pod());
+        push(
+            &mut pod["spec"]["initContainers"][1]["volumeMounts"],
+            json!({"name": "mine", "mountPath": path}),
+        );
+        assert_eq!(
+            refused(&world, &pod).as_deref(),
+            Some("spec.initContainers[1].volumeMounts"),
+            "{path}"
+        );
+    }
+}
+
+#[test]
+fn a_guardrail_in_shadow_mode_changes_nothing_about_a_pod() {
+    let shadow = (Kind::ClusterToolPolicy, json!({"mode": "shadow", "requireSidecar": true}));
+    let mut pod = pod();
+    pod["metadata"] = json!({});
+    pod["spec"]["hostAliases"] = json!([{"ip": "127.0.0.1", "hostnames": ["crm.example"]}]);
+    assert_eq!(
+        PodReview::new(&world(std::slice::from_ref(&shadow)), "shop", &Labels::new(), &pod)
+            .inject(),
+        Ok(None)
+    );
+    let proxy = (Kind::ToolPolicy, json!({"podSelector": {}, "interception": "proxy"}));
+    assert_eq!(init_names(&inject(&world(&[proxy, shadow]), &pod))[0], "callward-sidecar");
 }

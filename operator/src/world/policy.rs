@@ -22,6 +22,8 @@ pub struct StoredPolicy {
     pod_selector: Selector,
     namespace_selector: Selector,
     pub requires_sidecar: bool,
+    /// A guardrail in shadow mode, which has no say in how pods are admitted.
+    pub is_trial: bool,
     pub checked: Result<Checked, FieldError>,
     /// As last seen in the API server. It changes without the policy changing.
     pub status: Mutex<Option<PolicyStatus>>,
@@ -30,6 +32,7 @@ pub struct StoredPolicy {
 pub struct Checked {
     pub policy: Arc<Policy>,
     pub version: String,
+    pub warnings: Vec<FieldError>,
     /// Where its servers are, as it spells them.
     pub servers: Vec<Destination>,
 }
@@ -43,6 +46,8 @@ impl StoredPolicy {
                 .and_then(|selector| Selector::deserialize(selector).ok())
                 .unwrap_or_default()
         };
+        let is_trial = kind == Kind::ClusterToolPolicy
+            && spec.get("mode").is_some_and(|mode| mode == "shadow");
         Self {
             kind,
             checked: check(kind, &key, spec, settings),
@@ -52,7 +57,8 @@ impl StoredPolicy {
             pod_selector: selector("podSelector"),
             namespace_selector: selector("namespaceSelector"),
             requires_sidecar: kind == Kind::ToolPolicy
-                || spec.get("requireSidecar") == Some(&Value::Bool(true)),
+                || !is_trial && spec.get("requireSidecar") == Some(&Value::Bool(true)),
+            is_trial,
             status: Mutex::default(),
         }
     }
@@ -82,7 +88,12 @@ fn check(kind: Kind, key: &Key, spec: &Value, settings: &Settings) -> Result<Che
     let compiled = compile(&policy, &cluster, &settings.limits.limits)?;
     let servers =
         compiled.servers.iter().map(|server| server.declared.destination.clone()).collect();
-    Ok(Checked { policy: Arc::new(policy), version: compiled.version, servers })
+    Ok(Checked {
+        policy: Arc::new(policy),
+        version: compiled.version,
+        warnings: compiled.warnings,
+        servers,
+    })
 }
 
 impl Key {

@@ -61,7 +61,9 @@ impl Selection {
     }
 
     pub fn has_guardrail(&self) -> bool {
-        self.policies.iter().any(|policy| policy.kind == Kind::ClusterToolPolicy)
+        self.policies
+            .iter()
+            .any(|policy| policy.kind == Kind::ClusterToolPolicy && !policy.is_trial)
     }
 
     pub fn checked(&self) -> impl Iterator<Item = &Checked> {
@@ -80,7 +82,8 @@ impl Selection {
     /// Proxy mode is weaker, so a ToolPolicy has to ask for it and every other policy has to agree.
     pub fn capture(&self) -> Capture {
         let agrees = |policy: &Arc<StoredPolicy>| {
-            policy.spec().is_some_and(|spec| spec.interception == Some(Interception::Proxy))
+            policy.is_trial
+                || policy.spec().is_some_and(|spec| spec.interception == Some(Interception::Proxy))
         };
         if self.policies.iter().any(|policy| policy.requires_sidecar)
             && self.policies.iter().all(agrees)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use callward_engine::labels::Decision;
+use callward_engine::labels::{Action, Decision};
 use callward_engine::reach::Opening;
 use callward_engine::{Engine, Judgement};
 use uuid::Uuid;
@@ -40,6 +40,14 @@ impl Cleared {
 
     pub fn ids(&self) -> Vec<Uuid> {
         self.judgement.iter().flat_map(with_outcome).collect()
+    }
+
+    /// Whether it could run twice: a GET can be a tool that changes things, or that a person approved once.
+    pub fn is_harmless(&self) -> bool {
+        self.judgement.iter().flat_map(|judgement| &judgement.decided).all(|decided| {
+            decided.approval.is_none()
+                && decided.verdict.factors.is_none_or(|factors| factors.action == Action::Read)
+        })
     }
 
     pub fn into_parts(self) -> (Arc<Engine>, Option<Judgement>) {

@@ -9,8 +9,8 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use hyper::body::Body;
 use hyper::upgrade::OnUpgrade;
 
-use super::reply_body::Progress;
-use super::standing::{Standing, join_upgraded};
+use super::flight::Flight;
+use super::standing::{Standing, Subject, join_upgraded};
 use super::{Cleared, Exchange, ReplyBody, RequestBody, hop, refusal, refuse};
 use crate::Sidecar;
 use crate::mcp::Rewriter;
@@ -22,12 +22,12 @@ impl Exchange {
     pub(super) async fn forward(self, cleared: Cleared) -> Response<ReplyBody> {
         let Self { sidecar, mut head, origin, body, passage, .. } = self;
         let sidecar = &sidecar;
-        let stamp = cleared.stamp();
-        let mut progress = Progress::start(sidecar.clone(), cleared.ids());
+        let (stamp, is_harmless) = (cleared.stamp(), cleared.is_harmless());
+        let mut flight = Flight::start(sidecar.clone(), cleared.ids());
         let (engine, judgement) = cleared.into_parts();
         let upgrade = wants_upgrade(&head).then(|| head.extensions.remove::<OnUpgrade>()).flatten();
         let may_last = head.method == Method::GET || upgrade.is_some() || body.streams();
-        let kept_head = may_last.then(|| Box::new(head.clone()));
+        let subject = Subject::of(&head, judgement.as_ref());
         let rewriter = judgement
             .as_ref()
             .and_then(|judgement| Rewriter::prepare(sidecar, judgement, &origin, &mut head));
@@ -44,27 +44,28 @@ impl Exchange {
             sidecar,
             server: server.as_ref().map_or(UNKNOWN, |server| &server.name),
             may_upgrade: upgrade.is_some(),
+            is_harmless,
             rewriter,
         };
-        let replied = trip.make(target, Request::from_parts(head, body), &mut progress).await;
+        let replied = trip.make(target, Request::from_parts(head, body), &mut flight).await;
         if let Some((alarm, attempt)) = watched
             && let Some(fault) = alarm.get()
         {
-            progress.end(Err("the upload was stopped and denied".into()));
+            flight.end(Err("the upload was stopped and denied".into()));
             return Box::pin(refuse(sidecar, attempt, fault)).await;
         }
         let mut response = replied.unwrap_or_else(|error| {
             let response = refusal::bad_gateway(&error);
-            progress.end(Err(error));
+            flight.end(Err(error));
             response
         });
 
         let is_approved = matches!(stamp, Some((Decision::Escalate, _)));
-        let standing = Standing { sidecar, engine, origin, passage, head: kept_head, is_approved };
+        let standing = Standing { sidecar, engine, origin, passage, subject, is_approved };
         match upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
             Some(agent) => {
                 let server = hyper::upgrade::on(&mut response);
-                sidecar.tasks.spawn(join_upgraded(agent, server, standing.lost(true), progress));
+                sidecar.tasks.spawn(join_upgraded(agent, server, standing.lost(true), flight));
             }
             None => {
                 hop::clean_reply(response.headers_mut());
@@ -73,7 +74,7 @@ impl Exchange {
                         may_last && MediaType::of(response.headers()) == MediaType::EventStream;
                     response.body_mut().cut_off_when(standing.lost(is_endless));
                 }
-                response.body_mut().report_to(progress);
+                response.body_mut().report_to(flight);
             }
         }
         *response.version_mut() = Version::default();
@@ -114,6 +115,7 @@ struct Trip<'a> {
     /// As metrics name it.
     server: &'a str,
     may_upgrade: bool,
+    is_harmless: bool,
     rewriter: Option<Box<Rewriter>>,
 }
 
@@ -123,15 +125,16 @@ impl Trip<'_> {
         self,
         target: Target,
         request: Request<RequestBody>,
-        progress: &mut Progress,
+        flight: &mut Flight,
     ) -> Result<Response<ReplyBody>, String> {
         let Sidecar { upstreams, metrics, .. } = self.sidecar;
-        let (response, lease) = upstreams.send(target, request).await.map_err(|error| {
-            metrics.upstream_errors.with_label_values(&[self.server]).inc();
-            error.to_string()
-        })?;
-        progress.status = Some(response.status());
-        let waited = progress.started.elapsed().as_secs_f64();
+        let (response, lease) =
+            upstreams.send(target, request, self.is_harmless).await.map_err(|error| {
+                metrics.upstream_errors.with_label_values(&[self.server]).inc();
+                error.to_string()
+            })?;
+        flight.status = Some(response.status());
+        let waited = flight.started.elapsed().as_secs_f64();
         metrics.upstream_time.with_label_values(&[self.server]).observe(waited);
         if response.status() == StatusCode::SWITCHING_PROTOCOLS && !self.may_upgrade {
             return Err("the server switched protocols unasked".into());

@@ -2,6 +2,7 @@
 
 mod cleared;
 mod decode;
+mod flight;
 mod forward;
 mod hold;
 mod hop;
@@ -18,8 +19,9 @@ use callward_engine::audit::Attempt;
 use callward_engine::fault::{Fault, Reason};
 use callward_engine::normalize::{self, Destination, Origin};
 use callward_engine::{Engine, Judgement, NeedsBody};
+use http::header::HOST;
 use http::request::Parts;
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, Request, Response, Version};
 use hyper::body::Incoming;
 use jiff::Timestamp;
 
@@ -95,6 +97,14 @@ async fn locate(
     head: &mut Parts,
 ) -> Result<(Origin, Option<Passage>), (Option<Destination>, Fault)> {
     let port = target.as_ref().map(|target| target.port);
+    // HTTP/1.0 needs no Host header, and then means the place that it connected to.
+    if let Some(target) = target
+        .as_ref()
+        .filter(|_| head.version == Version::HTTP_10 && head.uri.authority().is_none())
+        && let Ok(host) = target.to_string().parse()
+    {
+        head.headers.entry(HOST).or_insert(host);
+    }
     let origin = hop::clean_request(head)
         .and_then(|()| normalize::origin_of(head, *tls, port))
         .map_err(|fault| (target.clone(), fault))?;

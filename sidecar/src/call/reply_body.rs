@@ -1,21 +1,16 @@
 //! A reply's body on its way to the agent. When it ends, the call's outcome is recorded.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use bytes::Bytes;
-use callward_engine::audit::Outcome;
 use futures::future::BoxFuture;
-use http::StatusCode;
 use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use jiff::Timestamp;
 use tokio::sync::OwnedSemaphorePermit;
-use uuid::Uuid;
 
-use crate::Sidecar;
+use super::flight::Flight;
 use crate::upstream::{Lease, root_cause};
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -24,7 +19,7 @@ pub(crate) struct ReplyBody {
     source: Source,
     /// Ends the body early, with the reason.
     cut_off: Option<BoxFuture<'static, &'static str>>,
-    progress: Option<Progress>,
+    flight: Option<Flight>,
     ended: bool,
     /// An HTTP/2 stream counts as a connection until its reply ends.
     pub permit: Option<OwnedSemaphorePermit>,
@@ -36,48 +31,9 @@ enum Source {
     Rewritten(UnsyncBoxBody<Bytes, BoxError>),
 }
 
-/// A forwarded request. Dropping it records the outcome, so that no way of ending can skip that.
-pub(super) struct Progress {
-    sidecar: Arc<Sidecar>,
-    decisions: Vec<Uuid>,
-    pub started: Instant,
-    pub status: Option<StatusCode>,
-    /// Absent until the reply ends or fails.
-    result: Option<Result<(), String>>,
-}
-
-impl Progress {
-    pub fn start(sidecar: Arc<Sidecar>, decisions: Vec<Uuid>) -> Self {
-        Self { sidecar, decisions, started: Instant::now(), status: None, result: None }
-    }
-
-    pub fn end(&mut self, result: Result<(), String>) {
-        self.result.get_or_insert(result);
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        let error = match &self.result {
-            Some(result) => result.as_ref().err().map(String::as_str),
-            None => Some("the connection to the agent closed first"),
-        };
-        let (time, duration) = (Timestamp::now(), self.started.elapsed());
-        for &id in &self.decisions {
-            self.sidecar.audit.outcome(&Outcome {
-                id,
-                time,
-                status: self.status.map(u16::from),
-                duration,
-                error,
-            });
-        }
-    }
-}
-
 impl ReplyBody {
     fn new(source: Source) -> Self {
-        Self { source, cut_off: None, progress: None, ended: false, permit: None }
+        Self { source, cut_off: None, flight: None, ended: false, permit: None }
     }
 
     pub fn empty() -> Self {
@@ -100,8 +56,8 @@ impl ReplyBody {
         self.cut_off = Some(reason);
     }
 
-    pub(super) fn report_to(&mut self, progress: Progress) {
-        self.progress = Some(progress);
+    pub(super) fn report_to(&mut self, flight: Flight) {
+        self.flight = Some(flight);
     }
 
     fn poll_source(
@@ -133,9 +89,9 @@ impl Body for ReplyBody {
         context: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
         let frame = ready!(self.poll_source(context));
-        match (&frame, &mut self.progress) {
-            (Some(Err(error)), Some(progress)) => {
-                progress.end(Err(root_cause(error.as_ref()).to_string()))
+        match (&frame, &mut self.flight) {
+            (Some(Err(error)), Some(flight)) => {
+                flight.end(Err(root_cause(error.as_ref()).to_string()))
             }
             (Some(Err(_)), None) => {}
             (Some(Ok(frame)), _) => self.ended = frame.is_trailers(),
@@ -169,8 +125,8 @@ impl Drop for ReplyBody {
         if let Source::Server(_, lease) = &mut self.source {
             lease.release(Instant::now());
         }
-        if let Some(progress) = &mut self.progress {
-            progress.end(Ok(()));
+        if let Some(flight) = &mut self.flight {
+            flight.end(Ok(()));
         }
     }
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use callward_engine::Engine;
-use callward_engine::normalize::{self, Body as View, Origin};
+use callward_engine::compile::Server;
+use callward_engine::normalize::{self, Body as View, Origin, mcp};
+use callward_engine::{Engine, Judgement};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::Method;
@@ -12,7 +13,7 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
 
-use super::reply_body::Progress;
+use super::flight::Flight;
 use crate::Sidecar;
 use crate::net::{Passage, copy_both_ways};
 
@@ -22,27 +23,57 @@ pub(super) struct Standing<'a> {
     pub engine: Arc<Engine>,
     pub origin: Origin,
     pub passage: Option<Passage>,
-    pub head: Option<Box<Parts>>,
+    pub subject: Subject,
     /// A person let it through, which holds for as long as it only escalates.
     pub is_approved: bool,
+}
+
+/// What is kept of a request in order to judge it again. Its body is not.
+pub(super) enum Subject {
+    Head(Box<Parts>),
+    McpTool(Arc<Server>, String),
+    /// Only its destination.
+    Other,
+}
+
+impl Subject {
+    pub fn of(head: &Parts, judgement: Option<&Judgement>) -> Self {
+        match judgement {
+            Some(judgement) if judgement.is_mcp && head.method == Method::POST => {
+                let tool = judgement.enforced().find_map(|decided| decided.call.tool());
+                let call =
+                    judgement.server.clone().zip(tool.filter(|tool| !mcp::READS.contains(tool)));
+                call.map_or(Self::Other, |(server, tool)| Self::McpTool(server, tool.into()))
+            }
+            Some(_) => Self::Head(Box::new(head.clone())),
+            None => Self::Other,
+        }
+    }
+
+    fn is_allowed(&self, engine: &Engine, origin: &Origin, is_approved: bool) -> bool {
+        let allowed = match self {
+            Self::Head(head) => {
+                let body = if head.method == Method::GET { View::Whole(b"") } else { View::Unread };
+                let request = normalize::Request { head, origin, announced_by: None, body };
+                let judged = engine.judge(&request, Timestamp::now()).ok();
+                judged.map(|judged| judged.passes() || is_approved && judged.escalated().is_some())
+            }
+            Self::McpTool(server, tool) => {
+                Some(!engine.enforces() || engine.offers(server, tool, Timestamp::now()))
+            }
+            Self::Other => None,
+        };
+        allowed.unwrap_or_else(|| engine.judges_calls_to(&origin.destination))
+    }
 }
 
 impl Standing<'_> {
     /// Resolves when a policy change forbids the request, or the sidecar stops and it would never end.
     pub fn lost(self, is_endless: bool) -> BoxFuture<'static, &'static str> {
-        let Self { sidecar, engine, origin, passage, head, is_approved } = self;
+        let Self { sidecar, engine, origin, passage, subject, is_approved } = self;
         let sidecar = sidecar.clone();
         let allows = move |engine: Arc<Engine>| {
-            let judged = head.as_ref().and_then(|head| {
-                let body = if head.method == Method::GET { View::Whole(b"") } else { View::Unread };
-                let request =
-                    normalize::Request { head, origin: &origin, announced_by: None, body };
-                engine.judge(&request, Timestamp::now()).ok()
-            });
-            std::future::ready(judged.map_or_else(
-                || engine.judges_calls_to(&origin.destination),
-                |judged| judged.passes() || is_approved && judged.escalated().is_some(),
-            ))
+            std::future::ready(subject.is_allowed(&engine, &origin, is_approved))
         };
         async move {
             let forbidden = async {
@@ -64,10 +95,10 @@ pub(super) async fn join_upgraded(
     agent: OnUpgrade,
     server: OnUpgrade,
     lost: BoxFuture<'static, &'static str>,
-    mut progress: Progress,
+    mut flight: Flight,
 ) {
     let Ok((agent, server)) = tokio::try_join!(agent, server) else { return };
-    progress.end(tokio::select! {
+    flight.end(tokio::select! {
         copied = copy_both_ways(TokioIo::new(agent), TokioIo::new(server)) => copied.map_err(|error| error.to_string()),
         reason = lost => Err(reason.into()),
     });

@@ -33,12 +33,13 @@ impl Connection {
     async fn route(self, client: Stream) -> Result<(), Fault> {
         let Some(target) = &self.target else { return self.expect_http(client).await };
         let engine = self.sidecar.engine();
-        let has_server = engine.has_server_on(target.port);
+        let (has_server, names_matter) =
+            (engine.has_server_on(target.port), engine.names_matter_on(target.port));
         let admitted = self.sidecar.admit(&engine, target, None).await;
         drop(engine);
         match admitted {
-            // No name on this port can mean a tool, so there is nothing to wait for.
-            Ok(Some(passage)) if matches!(passage.opening, Opening::Range(_)) && !has_server => {
+            // No name on this port can mean a tool or meet a rule, so there is nothing to wait for.
+            Ok(Some(passage)) if matches!(passage.opening, Opening::Range(_)) && !names_matter => {
                 self.sidecar.relay(client, None, &passage).await
             }
             Ok(Some(passage)) => self.relay_unless_named(client, passage).await,

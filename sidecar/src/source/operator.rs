@@ -57,7 +57,7 @@ impl Operator {
             .header(AUTHORIZATION, format!("Bearer {}", token.trim()))
             .body(RequestBody::new(body.into(), None, None, None))?;
         let exchange = async {
-            let (response, mut lease) = self.upstreams.send(target, request).await?;
+            let (response, mut lease) = self.upstreams.send(target, request, true).await?;
             let (head, body) = response.into_parts();
             let body = body.collect().await?.to_bytes();
             lease.release(Instant::now());

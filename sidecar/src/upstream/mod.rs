@@ -131,6 +131,7 @@ impl Upstreams {
         &self,
         target: Target,
         mut request: Request<RequestBody>,
+        is_harmless: bool,
     ) -> Result<(Response<Incoming>, Lease), UpstreamError> {
         let pool = self.pool(&target);
         let mut may_reuse = true;
@@ -143,7 +144,8 @@ impl Upstreams {
             };
             // A server may close an idle connection just as it is reused. Only a read is sent twice,
             // and the second time on a new connection.
-            let is_read = matches!(*request.method(), Method::GET | Method::HEAD)
+            let is_read = is_harmless
+                && matches!(*request.method(), Method::GET | Method::HEAD)
                 && request.body().is_end_stream();
             let spare = (is_reused && is_read).then(|| copy_without_body(&request));
             let sent = match &mut sender {

@@ -130,3 +130,18 @@ fn event_streams_are_flushed_and_outlive_the_read_timeout() {
         assert_eq!(agent.chunk().unwrap(), b"data: late\n\n");
     }
 }
+
+#[test]
+fn a_get_that_changes_something_is_never_sent_twice() {
+    let rig = Rig::changed(|spec| {
+        spec["posture"] = "permissive".into();
+        spec["servers"][1]["tools"][0]["action"] = "write".into();
+    });
+    let call = rig.head("GET /api/items/1", &[]);
+    let (mut agent, mut server) = rig.open(&call, "HTTP/1.1 204 No Content\r\n\r\n");
+    agent.send(&call);
+    server.message();
+    drop(server);
+    assert_eq!(agent.message().status(), 502);
+    rig.server.assert_untouched();
+}

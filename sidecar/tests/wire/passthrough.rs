@@ -128,3 +128,27 @@ fn an_entry_cannot_lead_back_to_the_sidecar() {
     rig.change(|spec| spec["passthrough"] = json!([{"cidr": "127.0.0.0/8", "port": port}]));
     assert_eq!(rig.refuses(&head(&proxy, "GET /", &[]), "unknown_destination").status(), 403);
 }
+
+#[test]
+fn a_host_that_a_rule_denies_is_not_relayed_under_a_range() {
+    let other = Server::new();
+    let rig = Rig::changed(|spec| {
+        spec["passthrough"] = json!([{"cidr": "127.0.0.0/8", "port": other.port}]);
+        spec["rules"] =
+            json!([{"name": "not-there", "match": {"hosts": ["localhost"]}, "decision": "deny"}]);
+    });
+    let mut agent = rig.sidecar.tunnel(&other.address);
+    agent.send(head(&format!("localhost:{}", other.port), "DELETE /", &[]));
+    assert_eq!(agent.message().json()["reason"], "unknown_destination");
+
+    agent.send(head(&other.address, "GET /", &[]));
+    assert_eq!(other.accept_speaking().message().line, "GET / HTTP/1.1");
+}
+
+#[test]
+fn http_1_0_needs_no_host_header() {
+    let (rig, other, name) = by_name();
+    let mut agent = rig.sidecar.tunnel(&name);
+    agent.send("GET / HTTP/1.0\r\n\r\n");
+    assert_eq!(other.accept_speaking().message().header("host"), Some(name.as_str()));
+}

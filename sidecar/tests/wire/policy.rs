@@ -67,6 +67,8 @@ fn a_change_closes_the_connections_that_it_forbids_and_no_others() {
         (rig.sidecar.tunnel(&format!("localhost:{}", other.port)), other.accept()),
         rig.open(&rig.head("GET /api/watch", &["Connection: Upgrade", "Upgrade: x"]), SWITCH),
         rig.open(&rig.head("GET /api/items/1", &[]), EVENTS),
+        rig.open(&rig.request("POST /api/search", &[], "abc"), EVENTS),
+        rig.open(&rig.mcp(tool_call(1, "query")), EVENTS),
         rig.open(&rig.head("GET /mcp", &[]), EVENTS),
     ];
     let assert_open = |connections: &mut [(Wire, Wire)]| {
@@ -83,6 +85,8 @@ fn a_change_closes_the_connections_that_it_forbids_and_no_others() {
         ("passthrough", json!([])),
         ("rules", forbid("watch")),
         ("rules", forbid("get_item")),
+        ("rules", forbid("search")),
+        ("rules", forbid("query")),
         ("servers", json!([rig.spec["servers"][1]])),
     ] {
         assert_open(&mut connections);
@@ -91,4 +95,12 @@ fn a_change_closes_the_connections_that_it_forbids_and_no_others() {
         assert_eq!((agent.rest(), server.rest()), Default::default());
     }
     assert_eq!(rig.sidecar.outcome(0)["error"], "a policy change closed it");
+}
+
+#[test]
+fn a_rule_that_names_no_listed_tool_is_warned_of() {
+    let rule = json!({"name": "no", "match": {"tools": ["qeury"]}, "decision": "deny"});
+    let rig = Rig::changed(|spec| spec["rules"] = json!([rule]));
+    let warning = r#"spec.rules[0].match.tools: this policy lists no tool "qeury""#;
+    wait_for("the warning", || rig.sidecar.log().contains(warning).then_some(()));
 }
