@@ -14,6 +14,7 @@ import secrets
 import ssl
 import sys
 import time
+from functools import partial
 
 import aiohttp
 
@@ -96,30 +97,40 @@ async def admission(fleet: Population, app: str, samples: int) -> str:
     return spread(times)
 
 
+async def connect(sidecars: list[SimulatedSidecar]) -> None:
+    for sidecar in sidecars:
+        sidecar.connect()
+        # Lets the handshakes that have begun go on, before the operator tires of waiting for them.
+        await asyncio.sleep(0)
+
+
 async def reconnection(feed: Feed, sidecars: list[SimulatedSidecar]) -> list[Row]:
     async with aiohttp.ClientSession(f"http://{feed.address}:{metrics.OPERATOR_PORT}") as session:
 
-        async def reviews() -> tuple[float, float]:
+        async def reviews() -> tuple[float, float, float]:
+            """The time, all reviews so far, and the accepted ones."""
             async with session.get("/metrics") as reply:
-                return time.perf_counter(), metrics.sum_in(await reply.text(), "callward_token_reviews_total")
+                count = partial(metrics.sum_in, await reply.text(), "callward_token_reviews_total")
+            return time.perf_counter(), count(), count(result="accepted")
 
         feed.change = Change(b"no bundle holds this", 1)
-        started, before = last = await reviews()
+        started, total, accepted = await reviews()
+        now, peak, all_back = started, 0.0, accepted + len(sidecars)
         for sidecar in sidecars:
             sidecar.close()
-        for sidecar in sidecars:
-            sidecar.connect()
-        peak = 0.0
-        async with asyncio.timeout(PATIENCE):
-            while last[1] < before + len(sidecars):
+        async with asyncio.timeout(PATIENCE), asyncio.TaskGroup() as tasks:
+            tasks.create_task(connect(sidecars))
+            while accepted < all_back:
                 await asyncio.wait([feed.change.done], timeout=1)
                 if feed.change.done.done():
                     feed.change.done.result()
-                now = await reviews()
-                peak, last = max(peak, (now[1] - last[1]) / (now[0] - last[0])), now
+                then, before = now, total
+                now, total, accepted = await reviews()
+                peak = max(peak, (total - before) / (now - then))
     return [
         ("Peak TokenReviews when all reconnect at once", f"{peak:.0f} a second", "no flood"),
-        ("... until all are back", f"{last[0] - started:.0f} s", ""),
+        ("... until all are back", f"{now - started:.0f} s", ""),
+        ("Requests that had to be repeated, in the whole run", str(feed.retries), ""),
     ]
 
 
@@ -139,10 +150,11 @@ async def measure(fleet: Population, options: argparse.Namespace) -> list[Row]:
 
     progress("connecting")
     tls = ssl.create_default_context(cadata=replicas.secret()["ca.crt"])
+    # OpenSSL's default also makes a post-quantum key, which the operator does not use.
+    tls.set_ecdh_curve("X25519")
     feed = Feed(replica.address, tls, Change(b"policies", len(tokens)))
     sidecars = [SimulatedSidecar(feed, token) for token in tokens]
-    for sidecar in sidecars:
-        sidecar.connect()
+    await connect(sidecars)
     await asyncio.wait_for(feed.change.done, PATIENCE)
     gc.freeze()
     # A pause lets the operator finish writing the statuses that the last step changed.
@@ -175,7 +187,7 @@ async def run(options: argparse.Namespace) -> None:
             print(markdown_table(("Measure", "Result", "Goal"), rows), flush=True)
         finally:
             if node.KEEP:
-                await fleet.delete()
+                fleet.delete()
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ import secrets
 from dataclasses import dataclass, field
 
 from bench.api_server import ApiServer
-from cluster.harness import pods, policies
+from cluster.harness import node, pods, policies
 from cluster.harness.kubectl import ENVIRONMENT, Manifest, manifest
 from cluster.harness.replicas import AUDIENCE
 from cluster.harness.workloads import NEVER_SCHEDULED
@@ -73,11 +73,9 @@ class Population:
         await asyncio.gather(*map(self._create_policy, range(self.policy_count)))
         return await asyncio.gather(*map(self._create_pod, range(pod_count)))
 
-    async def delete(self) -> None:
-        for namespace in self.namespaces:
-            await self.api.text("DELETE", f"/api/v1/namespaces/{namespace}/pods")
-            await self.api.text("DELETE", f"/api/v1/namespaces/{namespace}")
-        await self.api.text("DELETE", self.guardrail)
+    def delete(self) -> None:
+        node.run("kubectl", "delete", "clustertoolpolicy", self.name, "--ignore-not-found")
+        node.run("kubectl", "delete", "namespaces", f"--selector={RUN_LABEL}={self.name}")
 
     async def _create_namespace(self, name: str) -> None:
         metadata = {"name": name, "labels": {ENVIRONMENT: "production", RUN_LABEL: self.name}}

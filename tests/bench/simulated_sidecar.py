@@ -37,6 +37,7 @@ class Feed:
     address: str
     tls: ssl.SSLContext
     change: Change
+    retries: int = 0
 
 
 class SimulatedSidecar:
@@ -91,6 +92,11 @@ class SimulatedSidecar:
         self.received = b""
         if tag := TAG.search(head):
             self.tag = tag[1]
+        elif head.startswith(b"HTTP/1.1 503"):
+            # The token's review timed out, which the sidecar waits out too.
+            self.feed.retries += 1
+            asyncio.get_running_loop().call_later(1, self._ask)
+            return
         elif not head.startswith(b"HTTP/1.1 304"):
             raise ConnectionError(f"the operator answered {head!r} {body!r}")
         self._ask()
