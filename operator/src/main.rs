@@ -2,6 +2,10 @@ use callward_operator::Settings;
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 
+/// glibc's allocator keeps much of what thousands of sidecars leave behind when they reconnect.
+#[global_allocator]
+static HEAP: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main(worker_threads = 2)]
 async fn main() -> anyhow::Result<()> {
     let settings = Settings::parse();

@@ -110,10 +110,14 @@ async fn reconcile(operator: &Operator) -> anyhow::Result<()> {
     let served = if settings.cert_manager { &issued } else { &own };
     entry(served, TRUST)?;
     // Trust goes out before the certificate that needs it is served.
-    operator.update(|world| world.set_trust(&trust));
+    if *operator.world.read().trust != trust {
+        operator.update(|world| world.set_trust(&trust));
+    }
     let injector = ApiResource::erase::<MutatingWebhookConfiguration>(&());
     let injector = publish(operator, &injector, &trust).await?;
-    operator.update(|world| world.injector = injector);
+    if operator.world.read().injector != injector {
+        operator.update(|world| world.injector = injector);
+    }
     publish(operator, &ApiResource::erase::<ValidatingWebhookConfiguration>(&()), &trust).await?;
     operator.serving.load(served)
 }

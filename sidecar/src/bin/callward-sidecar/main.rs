@@ -40,6 +40,8 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
+    // Some runtimes start a container with room for 1,024 files, which is below the connection limit.
+    rlimit::increase_nofile_limit(u64::MAX)?;
     // One thread: a pod's calls need far less than a core, and nothing is handed between threads.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
