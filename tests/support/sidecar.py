@@ -61,7 +61,7 @@ class Sidecar:
         return sum(
             int(float(line.rpartition(" ")[2]))
             for line in _admin_get(self.admin_port, "/metrics")[1].splitlines()
-            if line.startswith(name + "{") and all(label in line for label in wanted)
+            if line.startswith((name + "{", name + " ")) and all(label in line for label in wanted)
         )
 
 

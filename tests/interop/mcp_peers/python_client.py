@@ -48,6 +48,9 @@ async def converse(job: Job) -> Report:
     arguments = {"folder": job["folder"]}
     async with connect(job) as session:
         report: Report = {"revision": session.protocol_version}
+        if "held" in job:
+            held = session.call_tool(job["held"], arguments, progress_callback=partial(mark_progress, job))
+            return report | {"held": on_the_wire(await held)}
         report["list"] = on_the_wire(await session.list_tools())
         for name in TOOLS_TO_CALL:
             report[name] = on_the_wire(await session.call_tool(name, arguments))

@@ -23,6 +23,9 @@ async def converse(job: Job) -> Report:
     transport = sse_client(job["url"]) if job["transport"] == "sse" else streamable_http_client(job["url"])
     async with transport as streams, ClientSession(streams[0], streams[1]) as session:
         report: Report = {"revision": (await session.initialize()).protocolVersion}
+        if "held" in job:
+            held = session.call_tool(job["held"], arguments, progress_callback=partial(mark_progress, job))
+            return report | {"held": on_the_wire(await held)}
         report["list"] = on_the_wire(await session.list_tools())
         for name in TOOLS_TO_CALL:
             report[name] = on_the_wire(await session.call_tool(name, arguments))

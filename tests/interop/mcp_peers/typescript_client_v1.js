@@ -4,7 +4,8 @@ import { SSEClientTransport } from "@modelcontextprotocol/sdk/client/sse.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import { answerJobs, mark, RESOURCE, TOOLS_TO_CALL } from "./typescript_shared.js";
 
-await answerJobs(async ({ url, transport, folder }) => {
+await answerJobs(async ({ url, transport, folder, held }) => {
+  const onprogress = () => mark(folder, "progress_seen");
   const client = new Client({ name: "agent", version: "1" });
   const connection = new (transport === "sse" ? SSEClientTransport : StreamableHTTPClientTransport)(new URL(url));
   /** @type {Record<string, unknown>} */
@@ -15,11 +16,15 @@ await answerJobs(async ({ url, transport, folder }) => {
   try {
     await client.connect(connection);
     report.list = await client.listTools();
+    if (held) {
+      report.held = await client.callTool({ name: held, arguments: { folder } }, undefined, { onprogress });
+      return report;
+    }
     for (const name of TOOLS_TO_CALL) report[name] = await client.callTool({ name, arguments: { folder } });
     report.resource = await client.readResource({ uri: RESOURCE });
     if (transport !== "json") {
       const call = { name: "long_report", arguments: { folder } };
-      report.long_report = await client.callTool(call, undefined, { onprogress: () => mark(folder, "progress_seen") });
+      report.long_report = await client.callTool(call, undefined, { onprogress });
     }
     return report;
   } finally {

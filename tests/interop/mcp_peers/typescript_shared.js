@@ -7,7 +7,7 @@ import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { inspect } from "node:util";
 
-/** @typedef {{url: string, server: string, transport: string, revision: string, folder: string}} Job */
+/** @typedef {{url: string, server: string, transport: string, revision: string, folder: string, held?: string}} Job */
 
 // The allowed call comes last, to show that the session outlives the refusals.
 export const TOOLS_TO_CALL = ["drop_database", "deploy_service", "undeclared_tool", "query_log"];
