@@ -12,6 +12,9 @@ pub(crate) const SMALL: usize = 64 * 1024;
 /// Judging, recording or filtering a body takes up to this many times its size for a moment.
 const WORKING_COPIES: usize = 4;
 
+/// What held calls always leave for large transfers.
+const BULK_BESIDE_HELD: usize = 1024 * 1024;
+
 #[derive(Clone, Debug)]
 pub struct Memory {
     allocated: fn() -> usize,
@@ -50,7 +53,11 @@ impl Memory {
 
     /// Large transfers give way first, so that stalled ones leave room for ordinary calls.
     pub(crate) fn has_room_for_bulk(&self) -> bool {
-        self.fits(self.limit / 5 * 2)
+        self.fits(self.kept_from_bulk())
+    }
+
+    fn kept_from_bulk(&self) -> usize {
+        self.limit / 5 * 2
     }
 
     pub(crate) fn has_room_to_parse(&self, length: usize) -> bool {
@@ -59,7 +66,7 @@ impl Memory {
 
     /// A call that waits for a person keeps its body, which must leave room for any other.
     pub(crate) fn has_room_to_hold(&self, length: usize) -> bool {
-        self.has_room_for_bulk()
+        self.fits(self.kept_from_bulk() + BULK_BESIDE_HELD)
             && (length <= SMALL || self.buffers.available_permits() >= self.largest_body)
     }
 

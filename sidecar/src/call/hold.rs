@@ -1,17 +1,19 @@
 //! Holds an escalated call until a person has decided it, the hold is over, or the agent hangs up.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use callward_engine::approval::{Escalation, Phase, Redemption, State, Ticket};
+use callward_engine::audit::Attempt;
 use callward_engine::fault::Fault;
 use callward_engine::normalize::Body;
 use callward_engine::{Decided, Engine, Judgement};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::Response;
+use http::{HeaderValue, Response};
 use tokio::time::{Instant, timeout_at};
 
-use super::{Exchange, ReplyBody, refusal};
+use super::{Exchange, Held, ReplyBody, refusal};
 use crate::Sidecar;
 use crate::mcp::Progress;
 
@@ -51,12 +53,12 @@ impl Drop for Unsettled {
 }
 
 /// A call whose wait is over, one way or another.
-pub(crate) struct Settled(Exchange, Unsettled);
+pub(crate) struct Settled(Box<(Exchange, Unsettled)>);
 
 impl Settled {
     /// Boxed, so that the many calls that are still waiting do not carry its size.
     pub fn reply(self) -> BoxFuture<'static, Response<ReplyBody>> {
-        let Self(exchange, mut call) = self;
+        let (exchange, mut call) = *self.0;
         match call.judged.take() {
             Some((engine, judgement)) => exchange.conclude(engine, judgement).boxed(),
             None => std::future::ready(refusal::bad_gateway("nothing was decided")).boxed(),
@@ -65,11 +67,9 @@ impl Settled {
 }
 
 impl Exchange {
-    pub(super) async fn escalate(
-        mut self,
-        engine: Arc<Engine>,
-        judgement: Judgement,
-    ) -> Response<ReplyBody> {
+    pub(super) fn escalate(mut self, engine: Arc<Engine>, mut judgement: Judgement) -> Held {
+        self.release_read_buffer(&mut judgement);
+        judgement.decided.shrink_to_fit();
         let progress = match self.body.view() {
             Body::Whole(message) if judgement.is_mcp => Progress::wanted(
                 &mut self.head,
@@ -81,25 +81,41 @@ impl Exchange {
         };
         let cancellations = &self.sidecar.approvals.cancellations;
         let cancelled = cancellations.watch(&self.request(), &judgement, self.session.clone());
-        let mut call =
-            Unsettled { sidecar: self.sidecar.clone(), judged: Some((engine, judgement)) };
+        let call = Unsettled { sidecar: self.sidecar.clone(), judged: Some((engine, judgement)) };
+        let mut held = Box::new((self, call));
         let settled = async move {
+            let (exchange, call) = &mut *held;
             tokio::select! {
                 biased;
                 () = cancelled => call.abandon(),
-                ended = self.settle(&mut call) => {
+                ended = exchange.settle(call) => {
                     if let (Err(fault), Some(decided)) = (ended, call.decided()) {
                         decided.deny(fault);
                     }
                 }
             }
-            Settled(self, call)
+            Settled(held)
         };
         let settled = settled.boxed();
         match progress {
-            Some(progress) => Box::pin(progress.during(settled)).await,
-            None => settled.await.reply().await,
+            Some(progress) => progress.during(settled).boxed(),
+            None => settled.then(Settled::reply).boxed(),
         }
+    }
+
+    /// The request's parts are slices of the connection's buffer, and would keep all of it.
+    fn release_read_buffer(&mut self, judgement: &mut Judgement) {
+        for value in self.head.headers.values_mut() {
+            if let Ok(mut copy) = HeaderValue::from_bytes(value.as_bytes()) {
+                copy.set_sensitive(value.is_sensitive());
+                *value = copy;
+            }
+        }
+        if let Ok(copy) = self.head.uri.to_string().parse() {
+            self.head.uri = copy;
+        }
+        self.body.release_read_buffer();
+        judgement.attempt = Attempt::request(judgement.attempt.destination.take(), &self.head);
     }
 
     async fn settle(&mut self, call: &mut Unsettled) -> Result<(), Fault> {
@@ -130,7 +146,7 @@ impl Exchange {
                 }
             }
             // An approval never beats a deny, so the call is judged again before it is spent.
-            let (engine, judgement) = self.judge().await;
+            let (engine, judgement) = Box::pin(self.judge()).await;
             let still_escalates = judgement.escalated().is_some();
             call.judged = Some((engine, judgement));
             call.note(&Ticket { phase: Phase::Pending, ..ticket.clone() });
@@ -142,7 +158,7 @@ impl Exchange {
                 let decision = call.decided().ok_or_else(Fault::internal)?.id.to_string();
                 Box::pin(sidecar.approvals.spend(&Redemption {
                     name: ticket.name,
-                    call: current,
+                    call: *current,
                     decision,
                 }))
                 .await?
@@ -154,15 +170,16 @@ impl Exchange {
         }
     }
 
-    fn escalation(&self, call: &Unsettled) -> Result<(Escalation, std::time::Duration), Fault> {
+    fn escalation(&self, call: &Unsettled) -> Result<(Box<Escalation>, Duration), Fault> {
         (call
             .judged
             .as_ref()
             .and_then(|(engine, judgement)| engine.escalation(&self.request(), judgement)))
+        .map(|(escalation, hold)| (Box::new(escalation), hold))
         .ok_or_else(Fault::internal)
     }
 
-    async fn ask(&self, call: Escalation) -> Result<Ticket, Fault> {
+    async fn ask(&self, call: Box<Escalation>) -> Result<Ticket, Fault> {
         let ticket = Box::pin(self.sidecar.approvals.ask(&call)).await?;
         self.sidecar.metrics.approvals.inc_by(ticket.is_new.into());
         Ok(ticket)

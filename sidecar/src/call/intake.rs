@@ -59,6 +59,13 @@ impl Intake {
         }
     }
 
+    /// A larger body has a buffer of its own already.
+    pub fn release_read_buffer(&mut self) {
+        if self.read.len() <= SMALL {
+            self.read = Bytes::copy_from_slice(&self.read);
+        }
+    }
+
     pub fn streams(&self) -> bool {
         self.rest.is_some()
     }

@@ -19,6 +19,7 @@ use callward_engine::audit::Attempt;
 use callward_engine::fault::{Fault, Reason};
 use callward_engine::normalize::{self, Destination, Origin};
 use callward_engine::{Engine, Judgement, NeedsBody};
+use futures::future::BoxFuture;
 use http::header::HOST;
 use http::request::Parts;
 use http::{HeaderMap, Request, Response, Version};
@@ -47,10 +48,14 @@ struct Exchange {
     session: Option<Session>,
 }
 
+/// The reply to a call that waits for a person. It is awaited apart from [`handle`], whose future is
+/// too large to keep a thousand of.
+pub(crate) type Held = BoxFuture<'static, Response<ReplyBody>>;
+
 pub(crate) async fn handle(
     connection: &Connection,
     request: Request<Incoming>,
-) -> Response<ReplyBody> {
+) -> Result<Response<ReplyBody>, Held> {
     let sidecar = &connection.sidecar;
     let (mut head, body) = request.into_parts();
     let body = Intake::new(body);
@@ -58,21 +63,23 @@ pub(crate) async fn handle(
         Ok(found) => found,
         Err((destination, fault)) => {
             body.discard(sidecar, &head);
-            return Box::pin(refuse(sidecar, Attempt::request(destination, &head), &fault)).await;
+            return Ok(
+                Box::pin(refuse(sidecar, Attempt::request(destination, &head), &fault)).await
+            );
         }
     };
     let session = sidecar.sessions.find(&origin, &head);
     let mut exchange = Exchange { sidecar: sidecar.clone(), head, origin, body, passage, session };
     if let Some(cleared) = Cleared::as_passthrough(&exchange) {
-        return exchange.forward(cleared).await;
+        return Ok(exchange.forward(cleared).await);
     }
     exchange.body.read_if_useful(sidecar, &exchange.head).await;
     let (engine, judgement) = exchange.judge().await;
     if judgement.escalated().is_some() {
-        return Box::pin(exchange.escalate(engine, judgement)).await;
+        return Err(exchange.escalate(engine, judgement));
     }
     sidecar.approvals.cancellations.note(&exchange.request(), &judgement, &sidecar.limits);
-    exchange.conclude(engine, judgement).await
+    Ok(exchange.conclude(engine, judgement).await)
 }
 
 /// Records and answers a request that never became a call.

@@ -9,6 +9,7 @@ use bytes::BytesMut;
 use callward_engine::audit::Attempt;
 use callward_engine::fault::Fault;
 use callward_engine::normalize::Destination;
+use futures::FutureExt;
 use http::{Method, Request, Response, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
@@ -20,7 +21,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Connection, Stream, is_shed};
 use crate::Sidecar;
-use crate::call::{self, ReplyBody};
+use crate::call::{self, Held, ReplyBody};
 use crate::memory::overloaded;
 
 /// How much an HTTP/2 peer may send ahead of what has been passed on.
@@ -34,7 +35,16 @@ impl Connection {
         let (sidecar, client) = (self.sidecar.clone(), TokioIo::new(client));
         let header_bytes = sidecar.limits.header_bytes;
         let connection = Arc::new(self);
-        let service = service_fn(move |request| Box::pin(connection.clone().answer(request)));
+        let service = service_fn(move |request| {
+            let answer = Box::pin(connection.clone().answer(request));
+            async move {
+                let answer = answer.await;
+                Ok::<_, Infallible>(match answer {
+                    Ok(response) => response,
+                    Err(held) => held.await,
+                })
+            }
+        });
         let ended = if http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
             // The library refuses a head without a word to us, so its own limit is the higher one.
@@ -76,22 +86,25 @@ impl Connection {
     async fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
-    ) -> Result<Response<ReplyBody>, Infallible> {
+    ) -> Result<Response<ReplyBody>, Held> {
         if request.method() == Method::CONNECT {
             return Ok(Box::pin(self.tunnel(request)).await);
         }
-        let mut response;
-        match self.make_room(&request) {
-            Ok(permit) => {
-                response = call::handle(&self, request).await;
-                response.body_mut().permit = permit;
-            }
+        let permit = match self.make_room(&request) {
+            Ok(permit) => permit,
             Err(fault) => {
                 let attempt = Attempt::request(self.target.clone(), &request.into_parts().0);
-                response = Box::pin(call::refuse(&self.sidecar, attempt, &fault)).await;
+                return Ok(Box::pin(call::refuse(&self.sidecar, attempt, &fault)).await);
             }
+        };
+        let with_permit = |mut response: Response<ReplyBody>| {
+            response.body_mut().permit = permit;
+            response
+        };
+        match call::handle(&self, request).await {
+            Ok(response) => Ok(with_permit(response)),
+            Err(held) => Err(held.map(with_permit).boxed()),
         }
-        Ok(response)
     }
 
     /// Holds an HTTP/2 stream to the limits that an HTTP/1.1 connection has already met.

@@ -24,7 +24,7 @@ impl Connection {
     pub(super) fn serve(self, client: Stream) -> BoxFuture<'static, ()> {
         async move {
             if let Err(fault) = self.clone().route(client).await {
-                self.deny(&fault).await;
+                Box::pin(self.deny(&fault)).await;
             }
         }
         .boxed()
@@ -37,15 +37,18 @@ impl Connection {
             (engine.has_server_on(target.port), engine.names_matter_on(target.port));
         let admitted = self.sidecar.admit(&engine, target, None).await;
         drop(engine);
+        // The rarer ways are boxed, so that a connection to a tool does not carry their size.
         match admitted {
             // No name on this port can mean a tool or meet a rule, so there is nothing to wait for.
             Ok(Some(passage)) if matches!(passage.opening, Opening::Range(_)) && !names_matter => {
-                self.sidecar.relay(client, None, &passage).await
+                Box::pin(self.sidecar.relay(client, None, &passage)).await
             }
-            Ok(Some(passage)) => self.relay_unless_named(client, passage).await,
+            Ok(Some(passage)) => Box::pin(self.relay_unless_named(client, passage)).await,
             Ok(None) if has_server => self.expect_http(client).await,
-            Ok(None) => self.refuse_unless_named(client, Fault::unknown_destination()).await,
-            Err(fault) => self.refuse_unless_named(client, fault).await,
+            Ok(None) => {
+                Box::pin(self.refuse_unless_named(client, Fault::unknown_destination())).await
+            }
+            Err(fault) => Box::pin(self.refuse_unless_named(client, fault)).await,
         }
     }
 
@@ -103,7 +106,7 @@ impl Connection {
         patience: Duration,
     ) -> Result<Option<Greeting>, Fault> {
         let greeting = timeout(patience, sniff::read(client, self.sidecar.limits.header_bytes));
-        match self.sidecar.stopping.run_until_cancelled(greeting).await {
+        match self.sidecar.stopping.run_until_cancelled(Box::pin(greeting)).await {
             Some(greeting) => greeting.ok().transpose(),
             None => Ok(Some(Greeting::Nothing)),
         }

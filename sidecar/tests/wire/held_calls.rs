@@ -210,6 +210,21 @@ fn held_calls_are_capped() {
 }
 
 #[test]
+fn calls_are_held_only_while_memory_is_left_for_allowed_ones() {
+    let rig = Rig::holding("memoryBytes=5000000");
+    let mut crowd = Vec::new();
+    while rig.sidecar.decisions().is_empty() && crowd.len() < 200 {
+        crowd.push(rig.send(put(&rig)));
+        wait_for("the call to be held or answered", || {
+            let held = rig.sidecar.metric("callward_held_calls")? as usize;
+            (held + rig.sidecar.decisions().len() >= crowd.len()).then_some(())
+        });
+    }
+    assert_eq!(rig.sidecar.decision(0)["approval"]["state"], "pending");
+    rig.passes(&rig.request("POST /api/search", &[JSON], json!("x".repeat(50_000)).to_string()));
+}
+
+#[test]
 fn a_body_that_would_crowd_out_others_is_not_held() {
     let rig = Rig::holding("bodyBytes=200000,eventBytes=200000,bufferedBytes=300000");
     let sized = |line, size| rig.request(line, &[JSON], json!("x".repeat(size)).to_string());
