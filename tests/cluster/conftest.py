@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import pytest
 
 from .harness import node, pods, policies, product
+from .harness.approvals import Agents
 from .harness.escapes import Escapes
 from .harness.kubectl import ENVIRONMENT, Namespace
 from .harness.pods import Pod
@@ -97,6 +98,19 @@ def staging(enrolled: Callable[[str], Namespace], servers: Servers) -> Pod:
 def production(enrolled: Callable[[str], Namespace], servers: Servers) -> Pod:
     """The same agent and policy as in staging, and shared too."""
     return policies.protect(enrolled("production"), policies.standard(servers))
+
+
+@pytest.fixture(scope="session")
+def escalating_agents(enrolled: Callable[[str], Namespace], servers: Servers) -> Agents:
+    return Agents.start(enrolled("production"), servers)
+
+
+@pytest.fixture
+def agents(escalating_agents: Agents) -> Agents:
+    """Shared pods whose writes escalate, with no approvals yet and a policy that holds no call."""
+    escalating_agents.namespace.kubectl("delete", "toolapprovals", "--all", "--wait=false")
+    escalating_agents.enact()
+    return escalating_agents
 
 
 @pytest.fixture
