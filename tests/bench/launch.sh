@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced from the top of the checkout by the two benchmark commands.
+# Sourced from the top of the checkout by the benchmark commands.
 # shellcheck source=tests/support/environment.sh
 source tests/support/environment.sh
 
