@@ -9,6 +9,8 @@ use crate::audit::Digest;
 use crate::fault::{Fault, Reason};
 use crate::labels::vocabulary;
 
+/// How many of the binding's first digits an approval's name has.
+pub const BINDING_IN_NAME: usize = 10;
 const LONGEST_REASON: usize = 500;
 /// A workload may have this many finished approvals awaiting clean-up for each pending one allowed.
 const FINISHED_PER_PENDING: usize = 5;
@@ -145,8 +147,10 @@ pub fn place<'a>(
         .split(|letter: char| !letter.is_ascii_alphanumeric())
         .filter(|word| !word.is_empty());
     let tool: String = words.flat_map(|word| word.chars().chain(['-'])).take(32).collect();
-    let name =
-        format!("{}-{binding:.10}-{number}", tool.to_ascii_lowercase().trim_end_matches('-'));
+    let name = format!(
+        "{}-{binding:.BINDING_IN_NAME$}-{number}",
+        tool.to_ascii_lowercase().trim_end_matches('-')
+    );
     let expires_at = now + SignedDuration::from_secs(call.terms.lifetime_seconds.into());
     let spec = Approval {
         agent,

@@ -7,7 +7,8 @@ mod protocol;
 mod terms;
 
 pub use self::entry::{
-    Answer, Approval, Caller, Choice, Entry, Phase, Placement, Spent, Vote, Voter, place,
+    Answer, Approval, BINDING_IN_NAME, Caller, Choice, Entry, Phase, Placement, Spent, Vote, Voter,
+    place,
 };
 pub use self::escalation::{Escalation, Factor};
 pub use self::protocol::{Board, PATH, Redemption, Settlement, State, Ticket};

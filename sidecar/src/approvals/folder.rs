@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use callward_engine::approval::{
-    Answer, Caller, Entry, Escalation, Placement, Redemption, Ticket, Voter, place,
+    Answer, BINDING_IN_NAME, Caller, Entry, Escalation, Placement, Redemption, Ticket, Voter, place,
 };
 use callward_engine::fault::Fault;
 use jiff::{SignedDuration, Timestamp};
@@ -38,7 +38,14 @@ impl Folder {
 
     /// Oldest first. A file that cannot be read approves nothing.
     pub fn list(&self) -> anyhow::Result<Vec<Entry>> {
-        let paths = std::fs::read_dir(&self.0)?.flatten().map(|file| file.path());
+        self.named_with("")
+    }
+
+    fn named_with(&self, part: &str) -> anyhow::Result<Vec<Entry>> {
+        let named = std::fs::read_dir(&self.0)?.flatten();
+        let paths = named
+            .filter(|file| file.file_name().to_string_lossy().contains(part))
+            .map(|file| file.path());
         let files =
             paths.filter(|path| path.extension().is_some_and(|extension| extension == "json"));
         let mut entries: Vec<Entry> = files
@@ -62,9 +69,14 @@ impl Folder {
         call: Escalation,
         most_pending: usize,
     ) -> anyhow::Result<Result<Ticket, Fault>> {
-        let (_lock, entries, now) = (self.lock()?, self.list()?, Timestamp::now());
+        let (_lock, now) = (self.lock()?, Timestamp::now());
         let (agent, binding) =
             (Caller { workload: WORKLOAD.into(), ..Caller::default() }, call.binding(&WORKLOAD));
+        // A retry is the usual case, and the name says which few files can be for this call.
+        let mut entries = self.named_with(&format!("{binding:.BINDING_IN_NAME$}"))?;
+        if !entries.iter().any(|entry| entry.spec.binding == binding && entry.is_open(now)) {
+            entries = self.list()?;
+        }
         Ok(match place(entries.iter(), (agent, call, binding), most_pending, now) {
             Ok(Placement::Join(entry)) => Ok(entry.ticket(now)),
             Ok(Placement::Create(entry)) => {
