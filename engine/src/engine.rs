@@ -1,6 +1,6 @@
 //! One pod's compiled policies, and the path of a request through them.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -15,7 +15,9 @@ use crate::decide::{Cause, Hearing, Verdict};
 use crate::fault::{Fault, Reason};
 use crate::labels::{Decision, Environment, Mode};
 use crate::limits::Limits;
-use crate::normalize::{Arguments, Body, Call, Normalized, Place, Request, Standing, normalize};
+use crate::normalize::{
+    Arguments, Body, Call, Destination, Host, Normalized, Place, Request, Standing, normalize,
+};
 use crate::policy::{FieldError, FileError};
 use crate::set::PolicySet;
 use crate::{Decided, Judgement};
@@ -264,8 +266,12 @@ fn digest(place: &Place, request: &Request, call: &Call) -> Option<Digest> {
     let uri = Some(&request.head.uri).filter(|_| request.announced_by.is_none());
     let (path, query) = uri.map_or(("", ""), |uri| (uri.path(), uri.query().unwrap_or_default()));
     // Two policies can give one name to different servers.
-    let destination = place.origin.destination.to_string();
-    let parts = [&destination, server, tool, request.head.method.as_str(), path, query, kind]
-        .map(str::as_bytes);
-    Some(Digest::of_parts(parts.into_iter().chain([arguments])))
+    let Destination { host, port } = &place.origin.destination;
+    let host = match host {
+        Host::Name(name) => name.as_bytes(),
+        Host::Address(IpAddr::V4(address)) => &address.octets(),
+        Host::Address(IpAddr::V6(address)) => &address.octets(),
+    };
+    let parts = [server, tool, request.head.method.as_str(), path, query, kind].map(str::as_bytes);
+    Some(Digest::of_parts([host, &port.to_be_bytes()].into_iter().chain(parts).chain([arguments])))
 }

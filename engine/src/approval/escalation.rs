@@ -133,8 +133,13 @@ impl Engine {
             policy: policy.name.clone(),
             policy_version: policy.version.clone(),
             digest: decided.digest?.to_string(),
-            contract: Digest::of_json(&(factors, factors.irreversible, request.origin.tls, &terms))
-                .short(),
+            contract: Digest::of_json(&(
+                factors.shares().map(|share| share.label),
+                factors.irreversible,
+                request.origin.tls,
+                &terms,
+            ))
+            .short(),
             terms,
         };
         Some((escalation, hold))

@@ -2,6 +2,7 @@
 
 mod chain;
 mod digest;
+mod line;
 pub mod mask;
 mod record;
 

@@ -1,6 +1,5 @@
 //! The fields of decision and outcome lines. `docs/audit.md` describes them for users.
 
-use std::borrow::Cow;
 use std::fmt::Display;
 
 use http::request::Parts;
@@ -8,14 +7,12 @@ use http::{HeaderValue, Method, Uri};
 use jiff::Timestamp;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
-use serde_json::value::RawValue;
 use uuid::Uuid;
 
-use super::{Digest, mask};
-use crate::approval::Settlement;
+use super::line::Line;
+use super::mask;
 use crate::decide::{Check, CheckResult};
-use crate::fault::Reason;
-use crate::labels::{Decision, Environment, Mode};
+use crate::labels::Decision;
 use crate::normalize::{Arguments, Destination};
 use crate::score::Factors;
 use crate::{Decided, Engine, Judgement};
@@ -60,44 +57,6 @@ impl Attempt {
     }
 }
 
-#[derive(Serialize)]
-#[serde(bound = "")]
-struct DecisionLine<'a, E: Display> {
-    r#type: &'static str,
-    format: u8,
-    id: Uuid,
-    time: Shown<Time>,
-    mode: Mode,
-    decision: Decision,
-    reason: Reason,
-    explanation: Shown<E>,
-    server: Option<&'a str>,
-    tool: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    requested: Option<Cow<'a, str>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    resembles: Option<&'a str>,
-    environment: Environment,
-    score: Option<u16>,
-    factors: Option<&'a Factors>,
-    policy: Option<&'a str>,
-    policy_version: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    decided_by: Option<&'a str>,
-    checks: &'a [Check],
-    #[serde(skip_serializing_if = "Option::is_none")]
-    approval: Option<&'a Settlement>,
-    agent: &'a RawValue,
-    #[serde(skip_serializing_if = "<[_]>::is_empty", serialize_with = "claims")]
-    claimed: &'a [(&'static str, HeaderValue)],
-    destination: Option<Shown<&'a Destination>>,
-    method: Option<&'a str>,
-    path: Option<Cow<'a, str>>,
-    digest: Option<Digest>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    body: Option<&'static str>,
-}
-
 impl Engine {
     /// Writes a decision's fields, for [`super::Chain::append`].
     pub fn write_record(
@@ -107,43 +66,38 @@ impl Engine {
         out: &mut Vec<u8>,
     ) -> serde_json::Result<()> {
         let (attempt, call, verdict) = (&judgement.attempt, &decided.call, &decided.verdict);
-        let line = DecisionLine {
-            r#type: "decision",
-            format: FORMAT,
-            id: decided.id,
-            time: Shown(Time(judgement.time)),
-            mode: decided.mode,
-            decision: verdict.decision,
-            reason: verdict.reason(),
-            explanation: Shown(verdict.explanation()),
-            server: call.server().map(|server| server.name.as_str()),
-            tool: call.tool(),
-            requested: call.requested.as_deref().map(mask::text),
-            resembles: call.resembles.as_deref(),
-            environment: self.environment_of(decided),
-            score: verdict.factors.as_ref().map(Factors::score),
-            factors: verdict.factors.as_ref(),
-            policy: verdict.policy.as_ref().map(|policy| policy.name.as_str()),
-            policy_version: verdict
-                .policy
-                .as_ref()
-                .map_or(self.version(), |policy| &policy.version),
-            decided_by: verdict.clause(),
-            checks: &verdict.checks,
-            approval: decided.approval.as_ref(),
-            agent: &self.identity,
-            claimed: &attempt.claims,
-            destination: attempt.destination.as_ref().map(Shown),
-            method: attempt.line.as_ref().map(|(method, _)| method.as_str()),
-            path: attempt.line.as_ref().map(|(_, uri)| mask::text(uri.path())),
-            digest: decided.digest,
-            body: match call.arguments {
-                Arguments::Unread => Some("streamed"),
-                Arguments::Opaque(_) => Some("opaque"),
-                _ => None,
-            },
-        };
-        write_open(&line, out)?;
+        let (policy, request) = (verdict.policy.as_deref(), attempt.line.as_ref());
+        let mut line = Line::start(out, "decision", decided.id, judgement.time)?;
+        line.word("mode", decided.mode.as_str());
+        line.word("decision", verdict.decision.as_str());
+        line.word("reason", verdict.reason().as_str());
+        line.value("explanation", &Shown(verdict.explanation()))?;
+        line.value("server", &call.server().map(|server| &server.name))?;
+        line.value("tool", &call.tool())?;
+        line.if_any("requested", call.requested.as_deref().map(mask::text))?;
+        line.if_any("resembles", call.resembles.as_ref())?;
+        line.word("environment", self.environment_of(decided).as_str());
+        line.value("score", &verdict.factors.as_ref().map(Factors::score))?;
+        line.factors(verdict.factors.as_ref())?;
+        line.value("policy", &policy.map(|policy| &policy.name))?;
+        line.word("policy_version", policy.map_or(self.version(), |policy| &policy.version));
+        line.if_any("decided_by", verdict.clause())?;
+        line.value("checks", &verdict.checks)?;
+        line.if_any("approval", decided.approval.as_ref())?;
+        line.value("agent", &self.identity)?;
+        line.if_any("claimed", (!attempt.claims.is_empty()).then_some(Claims(&attempt.claims)))?;
+        line.value("destination", &attempt.destination.as_ref().map(Shown))?;
+        line.value("method", &request.map(|(method, _)| method.as_str()))?;
+        line.value("path", &request.map(|(_, uri)| mask::text(uri.path())))?;
+        match decided.digest {
+            Some(digest) => digest.with_hex(|hex| line.word("digest", hex)),
+            None => line.value("digest", &())?,
+        }
+        match call.arguments {
+            Arguments::Unread => line.word("body", "streamed"),
+            Arguments::Opaque(_) => line.word("body", "opaque"),
+            _ => {}
+        }
         if verdict.decision == Decision::Allow {
             return Ok(());
         }
@@ -174,22 +128,10 @@ pub struct Outcome<'a> {
 
 impl Outcome<'_> {
     pub fn write_record(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
-        #[derive(Serialize)]
-        struct Line<'a> {
-            r#type: &'static str,
-            format: u8,
-            id: Uuid,
-            time: Shown<Time>,
-            status: Option<u16>,
-            duration_us: u64,
-            error: Option<&'a str>,
-        }
-        let Self { id, time, status, duration, error } = *self;
-        let (time, duration_us) = (Shown(Time(time)), duration.as_micros() as u64);
-        write_open(
-            &Line { r#type: "outcome", format: FORMAT, id, time, status, duration_us, error },
-            out,
-        )
+        let mut line = Line::start(out, "outcome", self.id, self.time)?;
+        line.value("status", &self.status)?;
+        line.value("duration_us", &(self.duration.as_micros() as u64))?;
+        line.value("error", &self.error)
     }
 }
 
@@ -207,33 +149,14 @@ impl<T: Display> Serialize for Shown<T> {
     }
 }
 
-/// Always six digits of fraction, so that times sort as text.
-struct Time(Timestamp);
+struct Claims<'a>(&'a [(&'static str, HeaderValue)]);
 
-impl Display for Time {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:.6}", self.0)
-    }
-}
-
-fn claims<S: Serializer>(claims: &[(&str, HeaderValue)], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(claims.iter().map(|(claim, value)| {
-        let text = String::from_utf8_lossy(value.as_bytes());
-        (claim, mask::text(&text).chars().take(LONGEST_CLAIM).collect::<String>())
-    }))
-}
-
-impl Serialize for Factors {
+impl Serialize for Claims<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        #[derive(Serialize)]
-        struct Factor {
-            label: &'static str,
-            points: u16,
-        }
-        let shares = self
-            .shares()
-            .map(|share| (share.factor, Factor { label: share.label, points: share.points }));
-        serializer.collect_map(shares)
+        serializer.collect_map(self.0.iter().map(|(claim, value)| {
+            let text = String::from_utf8_lossy(value.as_bytes());
+            (claim, mask::text(&text).chars().take(LONGEST_CLAIM).collect::<String>())
+        }))
     }
 }
 

@@ -3,7 +3,7 @@
 
 use callward_engine::fault::Fault;
 use http::header::{
-    CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HOST, TE, TRANSFER_ENCODING,
+    CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, Entry, HOST, TE, TRANSFER_ENCODING,
     UPGRADE,
 };
 use http::request::Parts;
@@ -98,5 +98,13 @@ pub(super) fn clean_reply(headers: &mut HeaderMap) {
     if headers.contains_key(TRANSFER_ENCODING) {
         headers.remove(CONTENT_LENGTH);
     }
-    remove(headers, is_hop_by_hop);
+    // Nearly every reply has just this one, and it names no others.
+    if let Entry::Occupied(connection) = headers.entry(CONNECTION)
+        && connection.iter().all(|value| value == "keep-alive")
+    {
+        connection.remove_entry_mult();
+    }
+    if headers.keys().any(is_hop_by_hop) {
+        remove(headers, is_hop_by_hop);
+    }
 }
