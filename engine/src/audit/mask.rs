@@ -16,7 +16,8 @@ const SHORTEST_SECRET: usize = 10;
 /// Each shape's first group, if it has one, is what comes before the secret and stays.
 static SHAPES: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let shapes = [
-        r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?su:.)*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)",
+        // Only what can be a key's lines, or an agent could hide any text from an approver this way.
+        r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\s|\\[nr]|[\w+/=]{16,}|(?:Proc-Type|DEK-Info): [\w,-]+)*(?:[\w+/=]{0,15}(?:\s|\\[nr])*-----END [A-Z ]*PRIVATE KEY-----)?",
         r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
         // It takes the rest of the word, or the shape above would scan that again after each match.
         r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b[\w-]*",

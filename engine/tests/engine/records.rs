@@ -121,6 +121,7 @@ fn secrets_are_masked_by_shape() {
         ("postgres://app:#@db/orders", "postgres://app:[masked]@db/orders"),
         ("export DB_PASSWORD=# && run", "export DB_PASSWORD=[masked] && run"),
         ("secret_access_key = #", "secret_access_key = [masked]"),
+        ("-----BEGIN PRIVATE KEY-----\n#\ndrop table a", "[masked]drop table a"),
         ("-----BEGIN EC PRIVATE KEY-----\n#\n-----END EC PRIVATE KEY-----\n", "[masked]\n"),
     ] {
         let record = auditing().record(&refund(&json!([text.replace('#', &filler)]).to_string()));
