@@ -52,7 +52,9 @@ def sidecar(folder, urls, certificates):
         | ({"tls": {"ca": certificates.ca.read_text()}} if endpoint.scheme == "https" else {})
         for endpoint, url in urls.items()
     ]
-    with running_sidecar(folder / "sidecar", {"servers": servers}, "production") as running:
+    # Every conversation leaves an approval that nobody answers.
+    options = ["--limits", "pendingApprovals=1000"]
+    with running_sidecar(folder / "sidecar", {"servers": servers}, "production", options=options) as running:
         yield running
 
 
