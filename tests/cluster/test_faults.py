@@ -51,7 +51,10 @@ def test_the_sidecar_is_killed_while_the_operator_is_down(agent, unenrolled, ser
             replicas.kill(Pod(namespace, agent.name, SIDECAR))
             calls.await_calls()
 
-            failures = namespace.get("events", "--field-selector=reason=FailedCreate")["items"]
+            failures = eventually(
+                lambda: namespace.get("events", "--field-selector=reason=FailedCreate")["items"],
+                "the pod to be refused",
+            )
             assert "failed calling webhook" in failures[0]["message"]
             assert workloads.pods_of(namespace, "waiting") == []
             bystander = pods.start(unenrolled, pods.pod("bystander"))
