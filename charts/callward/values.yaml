@@ -31,6 +31,13 @@ approvals:
   # A Secret in this namespace with slackUrl, or webhookUrl and signingKey, or all three.
   notificationSecret: ""
 
+monitoring:
+  # A ConfigMap that Grafana's dashboard loader finds by these labels.
+  dashboard: {enabled: true, labels: {grafana_dashboard: "1"}}
+  # These two need the Prometheus Operator. Give them the labels that your Prometheus selects by.
+  podMonitor: {enabled: false, labels: {}}
+  rules: {enabled: false, labels: {}}
+
 certificates:
   # How often the operator makes a new certificate authority for itself.
   renewEvery: 2160h

@@ -1,4 +1,6 @@
 mod approvals;
+mod audit;
+mod author;
 mod connection;
 mod console;
 mod demo;
@@ -22,8 +24,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Author(author::Command),
     /// See the calls that wait for a person, and approve or reject them
     Approvals(approvals::Options),
+    /// Search, follow, verify and export the audit trail
+    Audit(audit::Options),
     /// Approve or reject calls on a page in your browser
     Console(console::Options),
     /// Watch a scripted agent meet the real proxy. Needs no cluster, root or network
@@ -42,6 +48,8 @@ async fn main() -> ExitCode {
         Command::Approvals(options) => {
             approvals::run(options, out).await.map(|()| ExitCode::SUCCESS)
         }
+        Command::Audit(options) => audit::run(options, out).await,
+        Command::Author(command) => author::run(command, out).await,
         Command::Console(options) => console::run(options, out).await.map(|()| ExitCode::SUCCESS),
         Command::Demo(options) => demo::run(options, out).await.map(|()| ExitCode::SUCCESS),
         Command::Status(options) => status::run(options, out).await,
