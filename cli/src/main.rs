@@ -58,7 +58,9 @@ async fn main() -> ExitCode {
         let reader_left = error
             .downcast_ref::<std::io::Error>()
             .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe);
-        if !reader_left {
+        if let Some(problem) = error.downcast_ref::<author::Problem>() {
+            anstream::eprint!("{problem}");
+        } else if !reader_left {
             eprintln!("callward: {}", terminal::text(&format!("{error:#}")));
         }
         ExitCode::from(if error.is::<Refused>() { 1 } else { 2 })

@@ -2,6 +2,7 @@
 
 use anstyle::{AnsiColor, Style};
 pub use callward_engine::text::visible as text;
+use indicatif::{ProgressBar, ProgressStyle};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -18,4 +19,14 @@ pub fn json(json: &str) -> impl std::fmt::Display {
             _ => write!(f, "\\u{unit:04x}"),
         })
     })
+}
+
+/// Shows the bytes read on standard error, if that is a terminal, and is wiped when it is dropped.
+pub fn progress(what: &'static str, bytes: Option<u64>) -> ProgressBar {
+    let (bar, template) = match bytes {
+        Some(bytes) => (ProgressBar::new(bytes), "{msg} {wide_bar} {bytes}/{total_bytes}"),
+        None => (ProgressBar::new_spinner(), "{spinner} {msg} {elapsed}"),
+    };
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| bar.style());
+    bar.with_style(style).with_message(what)
 }

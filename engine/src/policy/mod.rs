@@ -1,16 +1,20 @@
 //! Policies as people write them.
 
+mod document;
 mod file;
 mod selector;
 mod spec;
+mod spelling;
 
 use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::file::{FileError, read_file};
+pub use self::document::{SyntaxError, decode, documents};
+pub use self::file::{FileError, Manifest, find_manifests, read_file};
 pub use self::selector::Selector;
 pub use self::spec::*;
+pub use self::spelling::{closest, suggestion, typed};
 use crate::audit::Digest;
 
 pub const API_VERSION: &str = "callward.dev/v1alpha1";
@@ -44,18 +48,14 @@ impl FieldError {
 
     /// The same error, seen from the object that holds its field.
     pub fn within(self, parent: impl Display) -> Self {
-        Self { field: format!("{parent}.{}", self.field), ..self }
+        let dot = if self.field.is_empty() { "" } else { "." };
+        Self { field: format!("{parent}{dot}{}", self.field), ..self }
     }
 }
 
 impl Policy {
     pub fn parse(kind: Kind, name: &str, spec: &serde_json::Value) -> Result<Self, FieldError> {
-        let spec = serde_path_to_error::deserialize(spec).map_err(|error| {
-            match error.path().to_string().as_str() {
-                "." => FieldError::new("spec", error.inner()),
-                path => FieldError::new(path, error.inner()).within("spec"),
-            }
-        })?;
+        let spec = typed(spec).map_err(|error| error.within("spec"))?;
         Ok(Self { kind, name: name.to_owned(), spec })
     }
 

@@ -32,7 +32,7 @@ fn the_manifest_and_the_spec() {
         "",
         &[
             ("v1alpha1 > v1", "apiVersion", "must be callward.dev/v1alpha1"),
-            ("ToolPolicy > Toolpolicy", "kind", "expected `ToolPolicy`"),
+            ("ToolPolicy > Toolpolicy", "kind", "did you mean `ToolPolicy`?"),
             ("name: test > namespace: shop", "metadata.name", "is required"),
             ("  servers: > servers:", "servers", "does it belong under spec?"),
             ("name: crm > name: ops", "spec.servers[1].name", "given twice"),
