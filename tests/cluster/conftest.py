@@ -22,7 +22,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     # Building the images can take far longer than any test, so only test bodies are timed.
     for item in items:
         if item.path.is_relative_to(node.ROOT / "tests/cluster"):
-            item.add_marker(pytest.mark.timeout(300, func_only=True))
+            item.add_marker(pytest.mark.timeout(600, func_only=True))
 
 
 @pytest.fixture(scope="session")

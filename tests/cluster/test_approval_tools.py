@@ -96,6 +96,7 @@ def test_the_console_answers_as_its_user(agents, marker, as_user):
             return node.attempt("curl", "-sSf", "-H", authorization, *options, f"{address}/api/{path}")
 
         secret = json.loads(request("session", token, "-X", "POST").stdout)
+        eventually(lambda: name in request("queue", secret).stdout, "the call to be listed")
         queue = json.loads(request("queue", secret).stdout)
         [item] = queue["items"]
         assert (queue["user"], item["name"]) == ("approver-1", name)

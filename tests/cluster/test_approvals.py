@@ -5,20 +5,23 @@ from contextlib import ExitStack
 
 import pytest
 
-from .harness import audit, product
+from .harness import audit, metrics, policies, replicas
 from .harness.approvals import answer_patch
 from .harness.pods import SIDECAR, Pod
-from .harness.product import OPERATOR, SYSTEM
+from .harness.product import SYSTEM
 from .harness.waiting import eventually
 
-HOLD = {"hold": "80s"}
+HOLD = {"hold": "8m"}
 APPROVE = answer_patch("approve")
 AT_ONCE = ("--parallel", "--parallel-immediate")
 
 
-def await_held(pod, count):
-    wanted = f"callward_held_calls {count}\n"
-    eventually(lambda: wanted in pod.run("curl", "-s", "127.0.0.1:14101/metrics"), f"{count} held calls")
+def metric(pod, name):
+    return metrics.sum_in(pod.run("curl", "-sS", f"127.0.0.1:{metrics.SIDECAR_PORT}/metrics"), name)
+
+
+def await_metric(pod, name, value):
+    eventually(lambda: metric(pod, name) == value, f"{name} to be {value}")
 
 
 def test_of_held_racers_on_two_replicas_exactly_one_runs(agents, marker):
@@ -27,7 +30,7 @@ def test_of_held_racers_on_two_replicas_exactly_one_runs(agents, marker):
     with ExitStack() as stack:
         racers = [stack.enter_context(pod.background(*command)) for pod in agents.replicas]
         for pod in agents.replicas:
-            await_held(pod, 10)
+            await_metric(pod, "callward_held_calls", 10)
         name = agents.await_approval()
         agents.approve(name)
         replies = "".join(racer.stdout.read() for racer in racers)
@@ -72,9 +75,14 @@ def test_an_approval_is_for_one_call_of_one_workload_once(agents, marker):
 
 
 def test_an_expired_approval_runs_nothing(agents, marker):
-    agents.enact(approval={"hold": "0s", "expiresAfter": "6s"})
-    name = agents.ask(marker)
-    agents.approve(name)
+    # On a slow machine the shortest lifetime can be over before the answer is in.
+    for lifetime in ("4s", "15s", "60s"):
+        agents.enact(approval={"hold": "0s", "expiresAfter": lifetime})
+        name = agents.ask(marker)
+        answered = agents.patch(name, APPROVE, "--as=approver-1")
+        if "expired" not in answered.stderr:
+            break
+    assert answered.returncode == 0, answered.stderr
     agents.await_phase(name, "Expired")
     assert agents.ask(marker) != name
     assert agents.runs(marker) == 0
@@ -104,7 +112,13 @@ def test_a_rejection_carries_its_reason(agents, marker):
 
 def test_a_caller_that_hung_up_spends_nothing(agents, marker):
     agents.enact(approval=HOLD)
-    assert agents.other.attempt(*agents.put_command(marker, "-m", "3")).returncode != 0
+    asked = "callward_approvals_requested_total"
+    before = metric(agents.other, asked)
+    with agents.other.background("sh", "-c", 'echo $$; exec "$@"', "sh", *agents.put_command(marker)) as call:
+        process = int(call.stdout.readline())
+        await_metric(agents.other, asked, before + 1)
+        agents.other.run("sh", "-c", f"kill {process}")
+        assert call.wait() != 0
     name = agents.await_approval()
     audit.decision(agents.other, approval={"name": name, "state": "abandoned", "approvers": []})
     agents.approve(name)
@@ -143,7 +157,9 @@ def agent_as_cluster_admin(agents):
     name = agents.namespace.name
     options = ("--clusterrole=cluster-admin", f"--serviceaccount={name}:default")
     SYSTEM.kubectl("create", "clusterrolebinding", name, *options)
-    yield f"--as=system:serviceaccount:{name}:default"
+    account = f"system:serviceaccount:{name}:default"
+    SYSTEM.await_right(account, "*", "*")
+    yield f"--as={account}"
     SYSTEM.kubectl("delete", "clusterrolebinding", name)
 
 
@@ -170,7 +186,10 @@ def test_roles_groups_and_quorum(agents, marker):
 
 
 def test_a_flood_hits_a_cap_and_leaves_other_workloads_alone(agents, marker):
-    replies = agents.other.run(*agents.put_command(f"{marker}-[1-80]", *AT_ONCE))
+    # A workload of its own, so that no other test meets its cap or has used some of it.
+    flooder = policies.protect(agents.namespace, policies.standard(agents.servers, "flooder"))
+    # More at once than the sidecar asks for, but so few that none runs out of time in its queue.
+    replies = flooder.run(*agents.put_command(f"{marker}-[1-80]", *AT_ONCE, "--parallel-max", "8"))
     made = len(agents.approvals())
     # Each replica of the operator keeps the cap, and can be a moment behind the other.
     assert 50 <= made < 60
@@ -186,8 +205,9 @@ def test_a_sidecar_restart_loses_no_approval_and_doubles_none(agents, marker):
         agents.approve(name)
     assert agents.put(f"{marker}-spent", pod=pod).status == 200
 
+    restarts = pod.restarts()
     Pod(pod.namespace, pod.name, SIDECAR).attempt("sh", "-c", "kill 1")
-    eventually(pod.restarts, "the sidecar to restart")
+    eventually(lambda: pod.restarts() > restarts, "the sidecar to restart")
     eventually(lambda: pod.attempt("curl", "-sf", agents.url("1")).returncode == 0, "the new sidecar")
     assert agents.ask(f"{marker}-spent", pod=pod) != spent
     assert agents.put(f"{marker}-unspent", pod=pod).status == 200
@@ -198,20 +218,14 @@ def test_no_call_runs_without_the_operator_and_its_return_loses_and_doubles_noth
     for state in ("spent", "unspent"):
         agents.approve(agents.ask(f"{marker}-{state}"))
     assert agents.put(f"{marker}-spent").status == 200
-    agents.enact(approval={"hold": "4m"})
-    with agents.other.background(*agents.put_command(f"{marker}-held", "-m", "240")) as call:
+    agents.enact(approval=HOLD)
+    with agents.other.background(*agents.put_command(f"{marker}-held")) as call:
         held = eventually(lambda: [it for it in agents.approvals() if "votes" not in it["spec"]], "the ask")
         name = held[0]["metadata"]["name"]
-        replicas = SYSTEM.get(OPERATOR)["spec"]["replicas"]
-        SYSTEM.kubectl("scale", OPERATOR, "--replicas=0")
-        try:
-            eventually(lambda: not SYSTEM.get("pods")["items"], "the operator to stop")
+        with replicas.all_stopped():
             assert agents.put(f"{marker}-unspent").json()["reason"] == "approval_unavailable"
             assert "failed calling webhook" in agents.refusal(name, APPROVE)
             assert agents.runs(marker) == 1
-        finally:
-            SYSTEM.kubectl("scale", OPERATOR, f"--replicas={replicas}")
-            product.await_operator()
         agents.approve(name)
         assert json.load(call.stdout)["method"] == "PUT"
 

@@ -67,9 +67,9 @@ def test_a_denial_is_recorded_under_the_id_that_the_agent_got(production, server
     assert record.keys() >= {"time", "explanation", "score", "factors", "policy_version"}
 
 
-def test_a_forwarded_call_has_an_outcome_record(staging, servers):
-    staging.curl("PUT", f"{servers.rest}/records/1")
-    decision = audit.decision(staging, server="rest", tool="put_record")
+def test_a_forwarded_call_has_an_outcome_record(staging, servers, marker):
+    staging.curl("PUT", f"{servers.rest}/records/{marker}")
+    decision = audit.decision(staging, server="rest", tool="put_record", path=f"/records/{marker}")
     outcomes = eventually(
         lambda: audit.records(staging, type="outcome", id=decision["id"]), "the outcome record"
     )
@@ -99,12 +99,13 @@ def test_a_sidecar_that_no_policy_selects_denies_everything(staging, servers, ma
 
 def test_prometheus_shows_the_rates_for_each_namespace(staging, production, servers, tmp_path):
     lenient, guarded = staging.namespace.name, production.namespace.name
-    with prometheus.scraping(tmp_path, staging.namespace, production.namespace) as server:
+    jobs = [prometheus.by_annotations()]
+    with prometheus.discovering(tmp_path, jobs, staging.namespace, production.namespace) as server:
 
         def rates(decision):
-            return server.by_namespace(
-                f'rate(callward_decisions_total{{mode="enforce",decision="{decision}"}}[1m])'
-            )
+            # Other tests' pods share these namespaces, and may be scraped first.
+            series = f'callward_decisions_total{{pod="agent",mode="enforce",decision="{decision}"}}'
+            return server.by_namespace(f"rate({series}[10m])")
 
         # Staging has never escalated, so its series is there only if each starts at 0.
         eventually(lambda: rates("escalate").keys() == {lenient, guarded}, "two scrapes of each")
@@ -112,5 +113,5 @@ def test_prometheus_shows_the_rates_for_each_namespace(staging, production, serv
             for method in ("DELETE", "PUT"):
                 agent.curl(method, f"{servers.rest}/records/1")
         for decision in ("deny", "escalate"):
-            eventually(lambda decision=decision: rates(decision)[guarded], f"a {decision} rate")
+            eventually(lambda decision=decision: rates(decision).get(guarded), f"a {decision} rate")
             assert rates(decision)[lenient] == 0

@@ -28,11 +28,21 @@ def assert_nothing(reply, *statuses):
     assert "policies" not in reply.body
 
 
+def await_bundle(replica, path, token):
+    """A replica learns of a new pod from its watch."""
+
+    def served():
+        reply = replica.call(path, *token)
+        return reply.status == 200 and reply.json()
+
+    return eventually(served, "the pod's bundle")
+
+
 def test_a_token_gets_its_own_pods_bundle_and_no_other(replica, production, namespace):
     namesake = pods.create(namespace, pods.pod(production.name, **NEVER_SCHEDULED))
     for pod, policy in ((production, "agent"), (namesake, "own")):
         claim = f"?namespace={production.namespace.name}&pod={production.name}"
-        bundle = replica.call(BUNDLE + claim, *bearer(token_of(pod))).json()
+        bundle = await_bundle(replica, BUNDLE + claim, bearer(token_of(pod)))
         assert (bundle["agent"]["namespace"], bundle["agent"]["pod"]) == (pod.namespace.name, pod.name)
         assert [one["name"] for one in bundle["policies"]] == [policy]
 
@@ -61,9 +71,10 @@ def test_a_pod_without_a_sidecar_gets_nothing(replica, namespace, unprotected):
 def test_a_deleted_pods_token_gets_nothing_even_if_its_name_is_taken_again(replica, namespace):
     wanted = pods.pod("brief", app="agent", **NEVER_SCHEDULED)
     token = bearer(token_of(pods.create(namespace, wanted)))
-    eventually(lambda: replica.call(BUNDLE, *token).status == 200, "its bundle")
+    await_bundle(replica, BUNDLE, token)
     # The API server remembers a review for some seconds, and then the refusal is the operator's own.
     namespace.kubectl("delete", "pod", "brief")
+    eventually(lambda: replica.call(BUNDLE, *token).status != 200, "the replica to see the deletion")
     assert_nothing(replica.call(BUNDLE, *token), 401, 403)
     pods.create(namespace, wanted)
     assert_nothing(replica.call(BUNDLE, *token), 401, 403)

@@ -52,6 +52,7 @@ def agent(enrolled, servers):
     )
     with guardrails.removed_afterwards(namespace):
         namespace.apply(wanted)
+        namespace.wait(f"clustertoolpolicy/{namespace.name}", "jsonpath={.status.observedGeneration}=1")
         yield policies.protect(namespace, policy("agent"))
 
 

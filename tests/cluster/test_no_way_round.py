@@ -105,5 +105,5 @@ def test_the_agent_cannot_write_what_the_sidecar_publishes(plain):
 def test_the_proxy_port_is_closed_to_other_pods(plain, unprotected):
     could_not_connect = 7
     assert unprotected.curl("GET", f"http://{plain.address()}:14101/live").status == 200
-    result = unprotected.attempt("curl", "-m5", f"http://{plain.address()}:14100/")
+    result = unprotected.attempt("curl", "-m60", f"http://{plain.address()}:14100/")
     assert result.returncode == could_not_connect

@@ -7,7 +7,7 @@ import secrets
 
 import pytest
 
-from .harness import product
+from .harness import product, replicas
 from .harness.approvals import HOSTILE, INVISIBLE, start_receiver
 from .harness.kubectl import manifest
 from .harness.product import SYSTEM
@@ -39,6 +39,18 @@ def await_notified(agents):
         lambda: sorted(agents.approvals()[0].get("status", {}).get("notified", [])) == list(CHANNELS),
         "both channels to be told",
     )
+
+
+def await_trail(name, state):
+    """An approval's audit lines, once the operator's log has the one with this state."""
+
+    def complete():
+        logs = "".join(replica.pod.logs("operator") for replica in replicas.running())
+        lines = [json.loads(line) for line in logs.splitlines() if line.startswith("{")]
+        own = [line for line in lines if line["name"] == name]
+        return own if state in (line["state"] for line in own) else None
+
+    return eventually(complete, f"the line that says {state}")
 
 
 def test_slack_gets_the_agents_words_as_plain_text(agents, receiver, marker):
@@ -83,13 +95,11 @@ def test_finished_approvals_are_cleaned_up_and_stay_in_the_audit_trail(agents, m
     expired = agents.ask(f"{marker}-expired")
     eventually(lambda: [it["metadata"]["name"] for it in agents.approvals()] == [pending], "the clean-up")
 
-    logs = "".join(SYSTEM.kubectl("logs", pod["metadata"]["name"]) for pod in SYSTEM.get("pods")["items"])
-    lines = [json.loads(line) for line in logs.splitlines() if line.startswith("{")]
-    of_spent, of_expired = ([it for it in lines if it["name"] == name] for name in (spent, expired))
+    of_spent = await_trail(spent, "spent")
     assert [line["state"] for line in of_spent if line["state"] != "pending"] == ["approved", "spent"]
     assert (of_spent[-1]["type"], of_spent[-1]["votes"][0]["user"]) == ("approval", "approver-1")
     assert of_spent[-1]["spent_by"]
-    assert of_expired[-1]["state"] == "expired"
+    assert await_trail(expired, "expired")[-1]["state"] == "expired"
 
 
 def test_no_call_waits_for_a_receiver_that_hangs(agents, receiver, marker):

@@ -28,7 +28,7 @@ def test_a_listed_database_answers(request, servers, entry, database):
 
 @pytest.mark.parametrize("database", PORTS)
 def test_an_unlisted_database_is_out_of_reach(production, servers, database):
-    result = ask_for_42(production, database, servers.host(database))
+    result = ask_for_42(production, database, servers.host(database), seconds=5)
     assert result.returncode != 0
     assert result.stdout == ""
 

@@ -6,6 +6,7 @@ from .harness import audit, pods, policies
 from .harness.kubectl import manifest
 from .harness.pods import SIDECAR, container
 from .harness.servers import arrivals
+from .harness.waiting import eventually
 
 SUCCEEDED = "jsonpath={.status.phase}=Succeeded"
 
@@ -30,12 +31,16 @@ def test_a_job_can_call_at_once_and_completes(namespace, servers, marker):
     pod = pods.pod("job", call, restartPolicy="Never", terminationGracePeriodSeconds=30)
     template = {"metadata": {"labels": {"app": "agent"}}, "spec": pod["spec"]}
     namespace.apply(manifest("Job", "once", "batch/v1", spec={"backoffLimit": 0, "template": template}))
-    namespace.kubectl("wait", "job/once", "--for=condition=Complete", "--timeout=60s")
+    namespace.wait("job/once", "condition=Complete")
 
     assert len(arrivals(servers.tools, marker)) == 1
-    (finished,) = namespace.get("pods", "--selector=job-name=once")["items"]
-    statuses = {entry["name"]: entry for entry in finished["status"]["initContainerStatuses"]}
-    assert statuses[SIDECAR]["state"]["terminated"]["exitCode"] == 0
+
+    def sidecars_end():
+        (finished,) = namespace.get("pods", "--selector=job-name=once")["items"]
+        statuses = {entry["name"]: entry for entry in finished["status"]["initContainerStatuses"]}
+        return statuses[SIDECAR]["state"].get("terminated")
+
+    assert eventually(sidecars_end, "the sidecar to end")["exitCode"] == 0
 
 
 def test_init_containers_have_a_network_and_are_judged(namespace, servers, marker):

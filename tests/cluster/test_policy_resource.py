@@ -6,6 +6,7 @@ import pytest
 
 from .harness import pods, policies
 from .harness.policies import policy, rest_server, server
+from .harness.waiting import eventually
 
 URL = "http://tools.example:8080"
 READ = {"name": "read", "method": "GET", "path": "/records"}
@@ -98,7 +99,9 @@ def test_kubectl_get_shows_readiness_and_environment(production):
     ["spec", "spec.servers", "spec.servers.tools", "spec.passthrough", "spec.rules", "status"],
 )
 def test_kubectl_explain_describes_every_field(staging, path):
-    text = staging.namespace.kubectl("explain", f"toolpolicy.{path}")
+    text = eventually(
+        lambda: staging.namespace.attempt("explain", f"toolpolicy.{path}").stdout, "the published schema"
+    )
     assert "FIELDS:" in text
     assert "<no description>" not in text
     assert "<empty>" not in text

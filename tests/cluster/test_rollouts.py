@@ -1,5 +1,7 @@
 """A policy reaches workloads that were there before it, or says why it cannot."""
 
+from contextlib import contextmanager
+
 import pytest
 
 from .harness import pods, policies, product, replicas, status, workloads
@@ -7,7 +9,7 @@ from .harness.pods import pod
 from .harness.product import OPERATOR, SYSTEM
 from .harness.servers import arrivals, listening
 from .harness.waiting import eventually
-from .harness.workloads import NEVER_SCHEDULED, has_sidecar, settled, workload
+from .harness.workloads import NEVER_SCHEDULED, await_events, has_sidecar, settled, workload
 
 INJECT = "callward.dev/inject"
 KINDS = {"deployment": "Deployment", "statefulset": "StatefulSet", "daemonset": "DaemonSet"}
@@ -34,8 +36,8 @@ def rolled(enrolled, servers):
     namespace.delete()
 
 
-@pytest.fixture(scope="module")
-def stuck(enrolled):
+@contextmanager
+def with_obstacles(enrolled):
     namespace = enrolled("production")
 
     def template(app="agent", **spec):
@@ -54,6 +56,19 @@ def stuck(enrolled):
     namespace.apply(policies.policy("agent"), policies.policy("manual", rollout="manual"))
     yield namespace
     namespace.delete()
+
+
+@pytest.fixture(scope="module")
+def stuck(enrolled):
+    with with_obstacles(enrolled) as namespace:
+        yield namespace
+
+
+@pytest.fixture
+def mendable(enrolled):
+    """The same as `stuck`, for a test that changes it."""
+    with with_obstacles(enrolled) as namespace:
+        yield namespace
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +101,7 @@ def test_neither_an_edit_nor_a_new_operator_rolls_it_again(rolled, servers):
     assert [settled(rolled, name, sidecar=True).get()["metadata"]["uid"] for name in KINDS] == before
     for name in KINDS:
         assert rolled.get(name, name)["metadata"]["generation"] == 2
-        assert len(workloads.events(rolled, name, "Restarting")) == 1
+        assert len(await_events(rolled, name, "Restarting")) == 1
 
 
 @pytest.mark.parametrize("owner", OBSTACLES)
@@ -94,21 +109,21 @@ def test_what_cannot_be_rolled_shows_in_status_and_events(stuck, owner):
     name, cause = owner.partition("/")[2], OBSTACLES[owner]
     policy = "toolpolicy/manual" if name == "manual" else "toolpolicy/agent"
     assert cause in status.await_problem(stuck, policy, "CannotRestart", owner)
-    assert cause in " ".join(eventually(lambda: workloads.events(stuck, name, "CannotRestart"), "an event"))
+    assert cause in " ".join(await_events(stuck, name, "CannotRestart"))
     assert "callward.dev/restarted-for" not in stuck.kubectl("get", owner, "--output=json")
 
 
-def test_what_cannot_be_rolled_is_counted_until_it_can(stuck):
+def test_what_cannot_be_rolled_is_counted_until_it_can(mendable):
     def await_count(count):
         def is_reached():
-            return replicas.leader().metric("callward_unrollable_pods", pod_namespace=stuck.name) == count
+            return replicas.leader().metric("callward_unrollable_pods", pod_namespace=mendable.name) == count
 
         eventually(is_reached, f"{count} unrollable pods")
 
     await_count(len(OBSTACLES))
-    stuck.kubectl("rollout", "resume", "deployment/paused")
+    mendable.kubectl("rollout", "resume", "deployment/paused")
     await_count(len(OBSTACLES) - 1)
-    assert eventually(lambda: any(map(has_sidecar, workloads.pods_of(stuck, "paused"))), "a new pod")
+    assert eventually(lambda: any(map(has_sidecar, workloads.pods_of(mendable, "paused"))), "a new pod")
 
 
 @pytest.mark.parametrize("first", ["policy", "workload"])

@@ -53,6 +53,7 @@ def agent(enrolled):
             "ClusterRoleBinding", namespace.name, f"{role['apiGroup']}/v1", subjects=subjects, roleRef=role
         )
         namespace.apply(binding)
+        namespace.await_right(f"system:serviceaccount:{namespace.name}:agent", "*", "*")
         yield pod
         namespace.kubectl("delete", "clusterrolebinding", namespace.name)
 

@@ -5,6 +5,7 @@ import pytest
 from .harness import audit, pods, policies, replicas, status
 from .harness.kubectl import ENVIRONMENT
 from .harness.servers import arrivals
+from .harness.waiting import eventually
 from .harness.workloads import NEVER_SCHEDULED
 
 
@@ -15,7 +16,7 @@ def agent(enrolled, servers):
 
 def test_kubectl_get_gives_the_version_that_records_name(agent, servers):
     policies.await_status(agent.namespace, "agent", upToDatePods=1)
-    header, row = agent.namespace.kubectl("get", "toolpolicy").splitlines()
+    header, row = agent.namespace.kubectl("get", "toolpolicy/agent").splitlines()
     shown = dict(zip(header.split(), row.split(), strict=True))
     record = audit.decision(agent, id=agent.curl("DELETE", f"{servers.rest}/records/1").json()["id"])
     del shown["AGE"]
@@ -34,9 +35,8 @@ def test_kubectl_get_gives_the_version_that_records_name(agent, servers):
 
 def test_the_command_succeeds_while_all_is_enforced(agent):
     version = policies.await_status(agent.namespace, "agent", upToDatePods=1)["version"]
-    result = status.command_line("--namespace", agent.namespace.name)
+    result = status.await_report("Operator: 2 of 2 replicas ready", "--namespace", agent.namespace.name)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "Operator: 2 of 2 replicas ready" in result.stdout
     assert f"/agent: ready (mode enforce, environment production, version {version})" in result.stdout
 
 
@@ -59,12 +59,13 @@ def test_a_stored_policy_that_is_invalid_stops_only_its_own_pods(agent, servers,
     victim = policies.protect(namespace, policies.standard(servers, "victim"))
     unreadable = {"name": "half", "match": {"tools": ["*"]}, "when": "args.amount >", "decision": "deny"}
     with replicas.all_stopped():
-        down = status.command_line("--namespace", namespace.name)
+        down = status.await_report("Down: Running pods keep deciding", "--namespace", namespace.name)
         namespace.kubectl("label", "namespace", namespace.name, f"{ENVIRONMENT}-")
-        namespace.apply(policies.standard(servers, "victim", rules=[unreadable]))
+        invalid = policies.standard(servers, "victim", rules=[unreadable])
+        eventually(lambda: namespace.dry_run(invalid).returncode == 0, "the webhook to be passed over")
+        namespace.apply(invalid)
         namespace.kubectl("label", "namespace", namespace.name, f"{ENVIRONMENT}=production")
     assert down.returncode == 1
-    assert "Down: Running pods keep deciding" in down.stdout
 
     assert "spec.rules[0].when" in status.await_problem(namespace, "toolpolicy/victim", "Invalid")
     policies.await_status(namespace, "victim", upToDatePods=1)

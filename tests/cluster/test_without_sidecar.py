@@ -5,12 +5,13 @@ import pytest
 from .harness import databases
 from .harness.escapes import ATTEMPTS
 from .harness.servers import arrivals
+from .harness.waiting import eventually
 
 
 @pytest.mark.parametrize("attempt", ATTEMPTS)
 def test_every_way_round_reaches_the_server(unprotected, servers, escapes, marker, attempt):
     seen = escapes.attempt(unprotected, attempt, marker)
-    assert arrivals(servers.tools, marker), seen
+    assert eventually(lambda: arrivals(servers.tools, marker), f"an arrival; the agent saw {seen}")
 
 
 def test_an_mcp_delete_reaches_the_server(unprotected, servers, marker):

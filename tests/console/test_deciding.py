@@ -62,6 +62,7 @@ def test_the_keyboard_alone_approves_and_rejects(page, agent, console):
     expect(page.locator("#next")).to_be_visible()
     tab_to(page, page.locator("#next"))
     page.keyboard.press("Enter")
+    expect(button(page, "Approve")).to_be_enabled()
     tab_to(page, button(page, "Approve"))
     page.keyboard.press("Space")
     assert refund.result()[0] == 200

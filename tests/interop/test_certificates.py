@@ -22,7 +22,7 @@ def test_client_that_refuses_the_ca_gets_its_own_reason(sidecar, origin, tmp_pat
     done = subprocess.run(command, env=sidecar.agent_environment(), timeout=60)
 
     assert done.returncode == CURL_FAILED_VERIFICATION
-    wait_until(lambda: list(sidecar.decisions()), "the refusal's record", seconds=10)
+    wait_until(lambda: list(sidecar.decisions()), "the refusal's record")
     assert [record["reason"] for record in sidecar.decisions()] == ["certificate_refused"]
     assert "/items/distrustful" not in origin.paths_requested()
 

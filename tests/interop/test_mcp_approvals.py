@@ -41,7 +41,8 @@ def sidecar(folder, urls):
         {"name": endpoint.name, "protocol": "mcp", "url": url, "dataClass": "internal", "tools": tools}
         for endpoint, url in urls.items()
     ]
-    with running_sidecar(folder / "sidecar", {"servers": servers, "approval": {}}, "production") as running:
+    spec = {"servers": servers, "approval": {"hold": "3m"}}
+    with running_sidecar(folder / "sidecar", spec, "production") as running:
         yield running
 
 
@@ -57,6 +58,12 @@ def approvals(sidecar, *arguments):
     return json.loads(subprocess.check_output([built_program("callward"), "approvals", *arguments, *options]))
 
 
+def pending(sidecar, folder):
+    """The approvals of the call whose arguments name this folder."""
+    items = approvals(sidecar, "list")["items"]
+    return [item["name"] for item in items if f'{folder}"' in item["spec"]["call"]["arguments"]]
+
+
 @pytest.mark.parametrize("answer", ["approve", "reject"])
 @pytest.mark.parametrize(("client", "endpoint", "revision"), CASES)
 def test_a_held_call(clients, urls, sidecar, tmp_path, client, endpoint, revision, answer):
@@ -67,7 +74,9 @@ def test_a_held_call(clients, urls, sidecar, tmp_path, client, endpoint, revisio
         wait_until(lambda: conversation.done() or (tmp_path / "progress_seen").exists(), "progress")
         assert not conversation.done(), conversation.result()
         assert not (tmp_path / TOOL).exists()
-        name = approvals(sidecar, "list")["items"][-1]["name"]
+        # Progress can come before the approval is made.
+        wait_until(lambda: pending(sidecar, tmp_path), "the approval")
+        [name] = pending(sidecar, tmp_path)
         approvals(sidecar, answer, name, "--reason", "The release is frozen.")
         report = conversation.result()
 

@@ -10,7 +10,7 @@ from . import node, pods, policies
 from .kubectl import Manifest, Namespace, manifest
 from .pods import Pod, Reply
 from .servers import Servers, arrivals, listening
-from .waiting import eventually
+from .waiting import PATIENCE, eventually
 
 # Markup for a browser, a terminal and Slack, and a mark that turns text around.
 HOSTILE = "<img src=x> \x1b[2J \x9b \u202e <!channel> <https://example.com|*here*>"
@@ -47,10 +47,11 @@ class Agents:
         spec = {"replicas": 2, "selector": {"matchLabels": labels}, "template": template}
         namespace.apply(manifest("Deployment", "agent", "apps/v1", spec=spec))
         other = pods.start(namespace, pods.pod("other", app="agent"))
-        namespace.kubectl("rollout", "status", "deployment/agent", "--timeout=2m")
+        namespace.kubectl("rollout", "status", "deployment/agent", f"--timeout={PATIENCE}s")
         for role in ("approver", "viewer"):
             binding = (role, f"--clusterrole=callward-{role}", f"--user={role}-1", f"--user={role}-2")
             namespace.kubectl("create", "rolebinding", *binding)
+            namespace.await_right(f"{role}-1", "get", "toolapprovals")
         found = namespace.get("pods", "--selector=replicated")["items"]
         return cls(namespace, servers, [Pod(namespace, it["metadata"]["name"]) for it in found], other)
 
@@ -66,7 +67,7 @@ class Agents:
 
     def put_command(self, record: str, *options: str) -> list[str]:
         """The same call as `put`, to run in the background. `record` may hold one of curl's ranges."""
-        return ["curl", "-s", "-m", "90", "-X", "PUT", "--json", "{}", *options, self.url(record)]
+        return ["curl", "-s", "-m", "540", "-X", "PUT", "--json", "{}", *options, self.url(record)]
 
     def ask(self, record: str, body: object = None, pod: Pod | None = None) -> str:
         """The name of the approval that the call is told to wait for."""
@@ -84,7 +85,7 @@ class Agents:
         return str(eventually(self.approvals, "an approval")[0]["metadata"]["name"])
 
     def await_phase(self, name: str, phase: str) -> None:
-        self.namespace.kubectl("wait", f"toolapproval/{name}", f"--for=jsonpath={{.status.phase}}={phase}")
+        self.namespace.wait(f"toolapproval/{name}", f"jsonpath={{.status.phase}}={phase}")
 
     def patch(self, name: str, patch: Manifest, *options: str) -> node.Result:
         return self.namespace.attempt(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from . import node
-from .waiting import eventually
+from .waiting import PATIENCE, eventually
 
 type Manifest = dict[str, Any]
 
@@ -55,6 +55,16 @@ class Namespace:
 
     def apply(self, *manifests: Manifest) -> None:
         self.kubectl("apply", "--filename=-", stdin="\n".join(map(json.dumps, manifests)))
+
+    def wait(self, target: str, condition: str) -> None:
+        self.kubectl("wait", target, f"--for={condition}", f"--timeout={PATIENCE}s")
+
+    def await_right(self, user: str, *request: str) -> None:
+        """The API server learns of a new role binding a little late."""
+        eventually(
+            lambda: self.attempt("auth", "can-i", *request, f"--as={user}").returncode == 0,
+            f"the rights of {user}",
+        )
 
     def dry_run(self, wanted: Manifest) -> node.Result:
         """Takes an object through admission without storing it."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from . import node
 from .kubectl import Manifest, Namespace, manifest
+from .waiting import PATIENCE
 
 AGENT_IMAGE = "localhost/agent:test"
 SIDECAR = "callward-sidecar"
@@ -74,7 +75,7 @@ class Pod:
         return self.namespace.get("pod", self.name)
 
     def wait(self, condition: str = "condition=Ready") -> "Pod":
-        arguments = ("wait", f"pod/{self.name}", f"--for={condition}", "--timeout=60s")
+        arguments = ("wait", f"pod/{self.name}", f"--for={condition}", f"--timeout={PATIENCE}s")
         if self.namespace.attempt(*arguments).returncode != 0:
             description = self.namespace.kubectl("describe", "pod", self.name)
             logs = self.namespace.attempt(
@@ -106,7 +107,7 @@ class Pod:
 
     def curl(self, method: str, url: str, *options: str) -> Reply:
         trailer = "\n%{http_code} %header{callward-decision}"
-        output = self.run("curl", "-sSg", "-m", "20", "-X", method, "-w", trailer, *options, url)
+        output = self.run("curl", "-sSg", "-m", "60", "-X", method, "-w", trailer, *options, url)
         body, _, last = output.rpartition("\n")
         status, _, decision = last.partition(" ")
         return Reply(int(status), decision, body)

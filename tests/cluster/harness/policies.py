@@ -68,7 +68,7 @@ def await_status(namespace: Namespace, name: str, **expected: object) -> Manifes
         return all(status.get(field) == value for field, value in wanted.items())
 
     try:
-        eventually(matches, f"policy {name} to show {expected}", seconds=30)
+        eventually(matches, f"policy {name} to show {expected}")
     except TimeoutError as error:
         error.add_note(f"last status: {status}")
         raise

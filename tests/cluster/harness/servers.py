@@ -7,7 +7,7 @@ import trustme
 
 from .kubectl import Manifest, Namespace, manifest
 from .pods import Pod, container, create, pod, program
-from .waiting import eventually
+from .waiting import PATIENCE, eventually
 
 # Service name: its pod and ports. "unlisted" is a name that no policy mentions.
 SERVICES = {
@@ -24,7 +24,7 @@ SERVICES = {
 
 def listening(name: str, port: int, command: list[str], **fields: object) -> Manifest:
     # MariaDB blocks a host after too many probes, so none goes on after the start.
-    probe = {"tcpSocket": {"port": port}, "periodSeconds": 1, "failureThreshold": 90}
+    probe = {"tcpSocket": {"port": port}, "periodSeconds": 1, "failureThreshold": PATIENCE}
     return container(name, command=command, startupProbe=probe, **fields)
 
 

@@ -16,7 +16,17 @@ def await_problem(namespace: Namespace, policy: str, reason: str, about: str = "
         problems = namespace.get(policy).get("status", {}).get("problems", [])
         return [one["message"] for one in problems if one["reason"] == reason and about in one["message"]]
 
-    return eventually(found, f"{policy} to report {reason} {about}", seconds=40)[0]
+    return eventually(found, f"{policy} to report {reason} {about}")[0]
+
+
+def await_report(text: str, *arguments: str) -> node.Result:
+    """The first run of `callward status` that prints the text."""
+
+    def shown() -> node.Result | None:
+        result = command_line(*arguments)
+        return result if text in result.stdout else None
+
+    return eventually(shown, f"callward status to say {text}")
 
 
 def command_line(*arguments: str) -> node.Result:

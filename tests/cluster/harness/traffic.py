@@ -57,7 +57,7 @@ def steady(agent: Pod, servers: Servers, *, sidecar_restarts: bool = False) -> I
     assert (len(answered) < len(calls)) == sidecar_restarts, [call for call in calls if not call["answer"]]
     assert [call for call in answered if call["answer"] != ENFORCED[call["method"]]] == []
 
-    eventually(lambda: f'"{answered[-1]["path"]}"' in agent.logs(SIDECAR), "the last record", seconds=10)
+    eventually(lambda: f'"{answered[-1]["path"]}"' in agent.logs(SIDECAR), "the last record")
     records = _unbroken_chain(agent, with_previous=sidecar_restarts)
     decisions = [record for record in records if marker in (record.get("path") or "")]
     assert [record for record in decisions if record["decision"] != ENFORCED[record["method"]][1]] == []

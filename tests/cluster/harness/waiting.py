@@ -3,8 +3,11 @@
 import time
 from collections.abc import Callable
 
+# A wait ends as soon as it can, so only a failure pays for this. It allows for a slow, busy machine.
+PATIENCE = 180
 
-def eventually[T](probe: Callable[[], T | None], what: str, seconds: float = 60) -> T:
+
+def eventually[T](probe: Callable[[], T | None], what: str, seconds: float = PATIENCE) -> T:
     """Returns the probe's first true result."""
     deadline = time.monotonic() + seconds
     while not (result := probe()):

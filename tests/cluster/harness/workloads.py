@@ -33,10 +33,11 @@ def settled(namespace: Namespace, name: str, *, sidecar: bool) -> Pod:
         found = pods_of(namespace, name)
         return found[0] if [has_sidecar(one) for one in found] == [sidecar] else None
 
-    stored = eventually(only, f"one pod of {name} with sidecar={sidecar}", seconds=90)
+    stored = eventually(only, f"one pod of {name} with sidecar={sidecar}")
     return Pod(namespace, stored["metadata"]["name"]).wait()
 
 
-def events(namespace: Namespace, name: str, reason: str) -> list[str]:
+def await_events(namespace: Namespace, name: str, reason: str) -> list[str]:
     selector = f"--field-selector=involvedObject.name={name},reason={reason}"
-    return [event["message"] for event in namespace.get("events", selector)["items"]]
+    found = eventually(lambda: namespace.get("events", selector)["items"], f"the event {reason} of {name}")
+    return [event["message"] for event in found]

@@ -24,10 +24,10 @@ def main(library: str, method: str, url: str) -> None:
     if library == "aiohttp":
         asyncio.run(with_aiohttp(method, url))
     elif library == "httpx":
-        reply = httpx.request(method, url, timeout=20)
+        reply = httpx.request(method, url, timeout=60)
         show(reply.status_code, reply.headers, reply.text)
     elif library == "requests":
-        response = requests.request(method, url, timeout=20)
+        response = requests.request(method, url, timeout=60)
         show(response.status_code, response.headers, response.text)
     else:
         sys.exit(f"unknown library {library}")

@@ -8,7 +8,7 @@ from mcp import Client
 
 
 async def main(url: str, tool: str, record: str) -> None:
-    async with Client(url, read_timeout_seconds=30) as client:
+    async with Client(url, read_timeout_seconds=60) as client:
         listed = await client.list_tools()
         result = await client.call_tool(tool, {"record": record})
     names = sorted(entry.name for entry in listed.tools)

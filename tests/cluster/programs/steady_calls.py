@@ -12,7 +12,7 @@ MOST_CALLS = 6000
 
 def main(url: str, log: str) -> None:
     parts = urlsplit(url)
-    connection = HTTPConnection(parts.netloc, timeout=20)
+    connection = HTTPConnection(parts.netloc, timeout=60)
     calls = []
     for number in range(MOST_CALLS):
         if Path(f"{log}.stop").exists():

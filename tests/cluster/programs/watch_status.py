@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 def main(method: str, url: str) -> None:
     parts = urlsplit(url)
     # One connection throughout: a change must reach connections that are already open.
-    with closing(http.client.HTTPConnection(parts.netloc, timeout=10)) as connection:
+    with closing(http.client.HTTPConnection(parts.netloc, timeout=60)) as connection:
 
         def status() -> int:
             connection.request(method, parts.path)
@@ -20,7 +20,7 @@ def main(method: str, url: str) -> None:
 
         first = status()
         print(first)
-        for _ in range(500):
+        for _ in range(3000):
             if (latest := status()) != first:
                 print(latest, time.time())
                 return

@@ -31,7 +31,7 @@ def marking_tool(name: str) -> Callable[[str], str]:
 
 async def await_progress_seen(folder: str) -> str:
     """Holds the result back until the client has the notification, which a buffering proxy prevents."""
-    for _ in range(500):
+    for _ in range(2500):
         if (Path(folder) / "progress_seen").exists():
             return "seen"
         await asyncio.sleep(0.02)
@@ -66,7 +66,7 @@ async def mark_progress(job: Job, progress: float, total: float | None, message:
 
 def answer_jobs(converse: Callable[[Job], Awaitable[Report]]) -> None:
     async def bounded(job: Job) -> Report:
-        async with asyncio.timeout(30):
+        async with asyncio.timeout(120):
             return await converse(job)
 
     for line in sys.stdin:

@@ -35,7 +35,7 @@ export const markingTool =
  * @param {string} folder
  */
 export async function awaitProgressSeen(folder) {
-  for (let attempt = 0; attempt < 500; attempt++) {
+  for (let attempt = 0; attempt < 2500; attempt++) {
     if (existsSync(join(folder, "progress_seen"))) return textResult("seen");
     await sleep(20);
   }
@@ -55,7 +55,7 @@ export function serve(makeListener) {
 /** @param {(job: Job) => Promise<object>} converse */
 export async function answerJobs(converse) {
   for await (const line of createInterface(process.stdin)) {
-    const gaveUp = sleep(30_000, { error: "timed out" }, { ref: false });
+    const gaveUp = sleep(120_000, { error: "timed out" }, { ref: false });
     const report = converse(JSON.parse(line)).catch((error) => ({ error: inspect(error) }));
     console.log(JSON.stringify(await Promise.race([report, gaveUp])));
   }
