@@ -1,0 +1,1 @@
+"""Real agent frameworks, unmodified, as protected pods."""
