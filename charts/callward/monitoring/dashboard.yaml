@@ -146,7 +146,7 @@ rows:
         queries:
           "{{namespace}} {{decision}}": >-
             sum by (namespace, decision) (decisions{mode="enforce", decision=~"deny|escalate"}[$__rate_interval])
-            / on (namespace) group_left
+            / on (namespace) group_left ()
             (sum by (namespace) (decisions{mode="enforce"}[$__rate_interval]) > 0)
 
   - title: Shadow mode
