@@ -102,7 +102,7 @@ fn schema_of<T: JsonSchema>(without: &[&str]) -> Value {
 fn for_kubernetes(schema: &mut Schema) {
     // The API server would silently drop a misspelt field, and with it perhaps a rule. Kept, it
     // reaches the webhook, which refuses it by name.
-    if schema.get("additionalProperties") == Some(&Value::Bool(false)) {
+    if schema.get("additionalProperties").is_some_and(Value::is_boolean) {
         schema.remove("additionalProperties");
         schema.insert("x-kubernetes-preserve-unknown-fields".into(), true.into());
     }

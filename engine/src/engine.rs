@@ -1,6 +1,6 @@
 //! One pod's compiled policies, and the path of a request through them.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -10,13 +10,15 @@ use serde_json::value::RawValue;
 
 use crate::audit::{Attempt, Digest};
 use crate::bundle::Bundle;
-use crate::compile::{Compiled, Server, compile};
-use crate::decide::{Cause, Hearing, Verdict};
+use crate::compile::{Compiled, compile};
+use crate::contract::{Case, Users, Verifier};
+use crate::decide::{Cause, Verdict};
 use crate::fault::{Fault, Reason};
 use crate::labels::{Decision, Environment, Mode};
 use crate::limits::Limits;
+use crate::needs::{Known, Needs};
 use crate::normalize::{
-    Arguments, Body, Call, Destination, Host, Normalized, Place, Request, Standing, normalize,
+    Body, Chooser, Json, Normalized, Place, Request, Standing, call_digest, form, normalize,
 };
 use crate::policy::{FieldError, FileError};
 use crate::set::PolicySet;
@@ -32,12 +34,17 @@ pub struct Engine {
     /// The agent, as records show it.
     pub(crate) identity: Box<RawValue>,
     version: String,
-    limits: Limits,
+    pub(crate) limits: Limits,
 }
 
-/// The decision needs the body that was left unread. Read it and ask again.
-#[derive(Debug, PartialEq, Eq)]
-pub struct NeedsBody;
+/// What a request is judged on, beside itself.
+#[derive(Clone, Copy)]
+pub(crate) struct Footing<'a> {
+    pub chooser: Chooser<'a>,
+    pub known: Option<&'a Known<'a>>,
+    /// A user's claims, taken as verified.
+    pub claims: Option<&'a Json>,
+}
 
 impl Engine {
     pub fn new(bundle: &Bundle, limits: Limits) -> Result<Self, FileError> {
@@ -100,17 +107,38 @@ impl Engine {
             .chain([self.environment()])
     }
 
-    pub fn judge(&self, request: &Request, now: Timestamp) -> Result<Judgement, NeedsBody> {
+    /// A dry run, which can need only the body: nothing is read for a precondition, and no earlier
+    /// call plays a part.
+    pub fn judge(&self, request: &Request, now: Timestamp) -> Result<Judgement, Needs> {
+        self.judge_knowing(request, None, now)
+    }
+
+    pub fn judge_knowing(
+        &self,
+        request: &Request,
+        known: Option<&Known>,
+        now: Timestamp,
+    ) -> Result<Judgement, Needs> {
+        let chooser = Chooser { head: Some(request.head), meant: None };
+        self.judge_on(request, Footing { chooser, known, claims: None }, now)
+    }
+
+    pub(crate) fn judge_on(
+        &self,
+        request: &Request,
+        footing: Footing,
+        now: Timestamp,
+    ) -> Result<Judgement, Needs> {
         let attempt = || Attempt::request(Some(request.origin.destination.clone()), request.head);
         if let Some(fault) = &self.broken {
             return Ok(self.refuse(attempt(), fault, now));
         }
         let judge = || {
             let mut judgement = Judgement::new(attempt(), now);
-            self.enforce(request, &mut judgement)?;
+            self.enforce(request, footing, &mut judgement)?;
             self.shadow
                 .iter()
-                .try_for_each(|shadow| self.judge_with(shadow, request, &mut judgement))?;
+                .try_for_each(|shadow| self.judge_with(shadow, request, footing, &mut judgement))?;
             Ok(judgement)
         };
         catch_unwind(AssertUnwindSafe(judge))
@@ -135,54 +163,81 @@ impl Engine {
     }
 
     /// A body that is too large to read still streams if only a shadow policy asked for it.
-    fn enforce(&self, request: &Request, judgement: &mut Judgement) -> Result<(), NeedsBody> {
+    fn enforce(
+        &self,
+        request: &Request,
+        footing: Footing,
+        judgement: &mut Judgement,
+    ) -> Result<(), Needs> {
         let is_too_large =
             matches!(request.body, Body::Failed(it) if it.reason == Reason::TooLarge);
         if is_too_large && self.shadow.is_some() {
             let streamed = Request { body: Body::Unread, ..*request };
-            if self.judge_with(&self.enforced, &streamed, judgement).is_ok() {
+            if self.judge_with(&self.enforced, &streamed, footing, judgement).is_ok() {
                 return Ok(());
             }
         }
-        self.judge_with(&self.enforced, request, judgement)
+        self.judge_with(&self.enforced, request, footing, judgement)
     }
 
     fn judge_with(
         &self,
         set: &PolicySet,
         request: &Request,
+        Footing { chooser, known, claims }: Footing,
         judgement: &mut Judgement,
-    ) -> Result<(), NeedsBody> {
-        let now = judgement.time;
-        if set.stops_nothing() {
+    ) -> Result<(), Needs> {
+        let (now, limits, is_enforced) = (judgement.time, &self.limits, set.mode == Mode::Enforce);
+        if set.ignores(request.origin) {
             return Ok(());
         }
-        let Normalized { place, messages, calls } = normalize(set, request, &self.limits)?;
-        let verdicts = calls.iter().map(|call| match (&place, &call.standing) {
-            (Some(place), _) => {
-                Hearing { set, place, head: request.head, call, now, at_best: false }.decide()
-            }
-            (None, Standing::Refused(fault)) => Ok(Some(Verdict::fault(fault.clone()))),
-            (None, _) => Ok(Some(Verdict::fault(Fault::internal()))),
+        let Normalized { place, messages, mut calls } = normalize(set, request, chooser, limits)?;
+        let users =
+            &claims.map_or_else(|| Users::of(set, request.head, now), |it| Users::assumed(set, it));
+        let is_alone = messages.as_ref().is_none_or(|messages| !messages.is_batch)
+            && calls
+                .iter()
+                .filter(|call| !matches!(call.standing, Standing::Protocol))
+                .nth(1)
+                .is_none();
+        let mut effects = (is_enforced && set.has_terms).then(Box::default);
+        let rulings = calls.iter_mut().enumerate().map(|(index, call)| {
+            let Some(place) = &place else { return Ok((Some(Verdict::fault(call.fault())), None)) };
+            let message = messages.as_ref().and_then(|messages| messages.all.get(index));
+            let attempt = &judgement.attempt;
+            let case =
+                Case { set, place, request, attempt, message, known, users, limits, now, is_alone };
+            let (verdict, found) = case.decide(call)?;
+            effects
+                .iter_mut()
+                .for_each(|effects| case.add_effects(call, found.as_deref(), effects));
+            Ok((verdict, found))
         });
-        let verdicts = verdicts.collect::<Result<Vec<_>, _>>()?;
+        let rulings = rulings.collect::<Result<Vec<_>, _>>()?;
+        let verdicts = || rulings.iter().filter_map(|(verdict, _)| verdict.as_ref());
         // An approval is for one exact call, so the body cannot be left to stream.
-        let escalates =
-            verdicts.iter().flatten().any(|verdict| verdict.decision == Decision::Escalate);
-        if escalates && set.mode == Mode::Enforce && matches!(request.body, Body::Unread) {
-            return Err(NeedsBody);
+        let escalates = verdicts().any(|verdict| verdict.decision == Decision::Escalate);
+        if escalates && is_enforced && matches!(request.body, Body::Unread) {
+            return Err(Needs::Body);
         }
-        let passes = verdicts.iter().flatten().all(|verdict| verdict.decision.passes());
-        for (call, verdict) in calls.into_iter().zip(verdicts) {
+        let passes = verdicts().all(|verdict| verdict.decision.passes());
+        for (call, (verdict, particulars)) in calls.into_iter().zip(rulings) {
             let verdict = match verdict {
                 Some(verdict) if !verdict.decision.passes() => verdict,
                 other if !passes => refused_with_batch(other),
                 // The shadow record says all there is to say about a call that guardrails allow.
-                Some(verdict) if !set.open || verdict.decision != Decision::Allow => verdict,
+                Some(it) if !set.open || it.decision != Decision::Allow || set.keeps_count => it,
                 _ => continue,
             };
-            let digest = place.as_ref().and_then(|place| digest(place, request, &call));
-            judgement.decided.push(Decided::new(set.mode, call, digest, verdict, now));
+            let digest = place
+                .as_ref()
+                .and_then(|it| call_digest(it, request, &call, particulars.as_deref()));
+            let headers = form::of_headers(call.declared_headers(request.head));
+            judgement.decided.push(Decided {
+                headers,
+                particulars,
+                ..Decided::new(set.mode, call, digest, verdict, now)
+            });
         }
         if judgement.server.is_none() {
             let declared = || {
@@ -193,23 +248,10 @@ impl Engine {
             judgement.server = place.as_ref().and_then(Place::server).or_else(declared).cloned();
             judgement.is_mcp = place.as_ref().is_some_and(Place::is_mcp);
         }
-        if set.mode == Mode::Enforce {
-            judgement.messages = messages;
+        if is_enforced {
+            (judgement.messages, judgement.effects) = (messages, effects);
         }
         Ok(())
-    }
-
-    /// Whether some call of an MCP server's tool could get past the policies, if need be with approval.
-    pub fn offers(&self, server: &Server, tool: &str, now: Timestamp) -> bool {
-        let (mut head, ()) = http::Request::new(()).into_parts();
-        (head.method, head.uri) = (http::Method::POST, server.url.clone());
-        let (set, origin) = (&self.enforced, &server.origin);
-        let request = Request { head: &head, origin, announced_by: None, body: Body::Unread };
-        let Ok(place) = Place::find(set, &request) else { return false };
-        let call = place.describe(|server| server.tools.get(tool).cloned());
-        let at_best = Hearing { set, place: &place, head: &head, call: &call, now, at_best: true };
-        let is_denied = |verdict: Verdict| verdict.decision == Decision::Deny;
-        self.broken.is_none() && !at_best.decide().ok().flatten().is_some_and(is_denied)
     }
 
     /// Whether all ToolPolicies are in shadow mode, so that undeclared calls go through.
@@ -217,7 +259,17 @@ impl Engine {
         self.enforced.open
     }
 
-    /// Whether any policy is enforced, and so whether tool lists are filtered.
+    /// The policies' ways of verifying users.
+    pub fn verifiers(&self) -> impl Iterator<Item = &Verifier> {
+        self.shadow.as_ref().unwrap_or(&self.enforced).policies().filter_map(|it| it.user.as_ref())
+    }
+
+    /// Whether tool lists need a look.
+    pub fn reads_lists(&self) -> bool {
+        self.enforces() || self.enforced.has_terms
+    }
+
+    /// Whether any policy is enforced.
     pub fn enforces(&self) -> bool {
         !self.enforced.stops_nothing()
     }
@@ -250,28 +302,4 @@ fn refused_with_batch(own: Option<Verdict>) -> Verdict {
         Some(own) => Verdict { decision: Decision::Deny, cause: Cause::Fault(fault), ..own },
         None => Verdict::fault(fault),
     }
-}
-
-/// Equal for two calls that ask for the same thing, whatever their JSON-RPC ids, key order or spacing.
-fn digest(place: &Place, request: &Request, call: &Call) -> Option<Digest> {
-    let (kind, arguments) = match (&call.arguments, request.body) {
-        (Arguments::Json(json), _) => ("json", json.text().as_bytes()),
-        (_, Body::Whole(body)) if !place.is_mcp() => ("bytes", body),
-        (Arguments::Ambiguous(json), _) => ("json", json.text().as_bytes()),
-        _ => return None,
-    };
-    let server = call.server().map_or("", |server| &server.name);
-    let tool = call.tool().or(call.requested.as_deref()).unwrap_or_default();
-    // On HTTP+SSE the address holds a session id, which is no part of what is asked.
-    let uri = Some(&request.head.uri).filter(|_| request.announced_by.is_none());
-    let (path, query) = uri.map_or(("", ""), |uri| (uri.path(), uri.query().unwrap_or_default()));
-    // Two policies can give one name to different servers.
-    let Destination { host, port } = &place.origin.destination;
-    let host = match host {
-        Host::Name(name) => name.as_bytes(),
-        Host::Address(IpAddr::V4(address)) => &address.octets(),
-        Host::Address(IpAddr::V6(address)) => &address.octets(),
-    };
-    let parts = [server, tool, request.head.method.as_str(), path, query, kind].map(str::as_bytes);
-    Some(Digest::of_parts([host, &port.to_be_bytes()].into_iter().chain(parts).chain([arguments])))
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::{self, Display};
 
 use crate::decide::{Cause, Verdict};
-use crate::fault::Reason;
+use crate::fault::{Reason, UNCHECKABLE};
 use crate::labels::Decision;
 use crate::posture::Floor;
 
@@ -49,6 +49,7 @@ impl Verdict {
             Cause::Floor(_, floor) => floor.reason(),
             Cause::Exception(_) => Reason::Exception,
             Cause::Rule(_) => Reason::Rule,
+            Cause::Rego(_) => Reason::Rego,
             Cause::FailedRule(..) => Reason::ConditionError,
             Cause::Fault(fault) => fault.reason,
         }
@@ -57,9 +58,10 @@ impl Verdict {
     /// The rule or exception that decided, if one did.
     pub fn clause(&self) -> Option<&str> {
         match &self.cause {
-            Cause::Exception(clause) | Cause::Rule(clause) | Cause::FailedRule(clause, _) => {
-                Some(&clause.name)
-            }
+            Cause::Exception(clause)
+            | Cause::Rule(clause)
+            | Cause::Rego(clause)
+            | Cause::FailedRule(clause, _) => Some(&clause.name),
             Cause::Band(_) | Cause::Floor(..) | Cause::Fault(_) => None,
         }
     }
@@ -83,9 +85,12 @@ impl Verdict {
                         "In {environment}, the {posture} posture {verb} a call that {subject}."
                     )
                 }
-                (Cause::Exception(clause) | Cause::Rule(clause), _) => {
+                (Cause::Exception(clause) | Cause::Rule(clause) | Cause::Rego(clause), _) => {
                     match clause.name.strip_prefix("rules/") {
                         Some(name) => write!(f, "Rule {name} {verb} this call")?,
+                        None if matches!(self.cause, Cause::Rego(_)) => {
+                            write!(f, "Rego {verb} this call")?
+                        }
                         None => write!(f, "An exception {verb} this call")?,
                     }
                     clause
@@ -98,6 +103,7 @@ impl Verdict {
                     let name = clause.name.trim_start_matches("rules/");
                     write!(f, "The condition of rule {name} failed: {}.", why.trim_end_matches('.'))
                 }
+                (Cause::Fault(fault), _) if let Some(note) = &fault.note => f.write_str(note),
                 _ => f.write_str(&self.detail()),
             }
         })
@@ -107,16 +113,13 @@ impl Verdict {
     pub fn detail(&self) -> Cow<'_, str> {
         let what = match &self.cause {
             Cause::Fault(fault) => return Cow::Borrowed(&fault.detail),
-            Cause::Rule(clause) if let Some(message) = &clause.text => {
+            Cause::Rule(clause) | Cause::Rego(clause) if let Some(message) = &clause.text => {
                 return Cow::Borrowed(message);
             }
-            Cause::FailedRule(..) => {
-                let advice = "The arguments could not be checked, so send each field once, under its exact name and with its documented type.";
-                return advice.into();
-            }
+            Cause::FailedRule(..) => return UNCHECKABLE.into(),
             Cause::Floor(_, floor) => floor.subject(),
             Cause::Band(_) => "is risky",
-            Cause::Rule(_) | Cause::Exception(_) => "is restricted by policy",
+            Cause::Rule(_) | Cause::Rego(_) | Cause::Exception(_) => "is restricted by policy",
         };
         Cow::Owned(if self.decision == Decision::Escalate {
             format!("This call {what} and needs a person's approval here.")

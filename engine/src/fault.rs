@@ -1,4 +1,4 @@
-//! Why a call could not be judged on its merits. Every fault is a denial.
+//! Why a call could not be judged on its merits. Nearly every fault is a denial.
 
 use std::borrow::Cow;
 
@@ -19,6 +19,7 @@ vocabulary!(
         GrantsAccess = "grants_access",
         Rule = "rule",
         Exception = "exception",
+        Rego = "rego",
         NoPolicy = "no_policy",
         InvalidPolicy = "invalid_policy",
         UnknownDestination = "unknown_destination",
@@ -38,22 +39,56 @@ vocabulary!(
         ApprovalUsed = "approval_used",
         ApprovalUnavailable = "approval_unavailable",
         TooManyApprovals = "too_many_approvals",
+        InvalidArguments = "invalid_arguments",
+        BindingMismatch = "binding_mismatch",
+        InvalidUser = "invalid_user",
+        UserRequired = "user_required",
+        CredentialUnavailable = "credential_unavailable",
+        PreconditionFailed = "precondition_failed",
+        PreconditionUnavailable = "precondition_unavailable",
+        Repeat = "repeat",
+        Duplicate = "duplicate",
+        OutcomeUnknown = "outcome_unknown",
+        Timeout = "timeout",
+        ResultWithheld = "result_withheld",
+        Tainted = "tainted",
+        VersionMismatch = "version_mismatch",
+        DefinitionChanged = "definition_changed",
+        BudgetSpent = "budget_spent",
+        LoopDetected = "loop_detected",
+        TooManyDenials = "too_many_denials",
         AuditUnavailable = "audit_unavailable",
         InternalError = "internal_error",
     }
 );
 
+pub(crate) const UNCHECKABLE: &str = "The arguments could not be checked, so send each field once, under its exact name and with its documented type.";
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{detail}")]
 pub struct Fault {
     pub reason: Reason,
-    /// One sentence for the agent. It never quotes the request or the policy.
+    /// One sentence for the agent. It never quotes the request's values.
     pub detail: Cow<'static, str>,
+    /// What people are told instead, where they need to know more.
+    pub note: Option<Box<str>>,
+    /// In how many seconds the call could pass.
+    pub retry_after: Option<u32>,
 }
 
 impl Fault {
     pub fn new(reason: Reason, detail: impl Into<Cow<'static, str>>) -> Self {
-        Self { reason, detail: detail.into() }
+        Self { reason, detail: detail.into(), note: None, retry_after: None }
+    }
+
+    pub fn noting(self, note: impl Into<Box<str>>) -> Self {
+        Self { note: Some(note.into()), ..self }
+    }
+
+    /// The CEL of `what` failed.
+    pub(crate) fn unchecked(what: &str, why: &str) -> Self {
+        Self::new(Reason::ConditionError, UNCHECKABLE)
+            .noting(format!("The CEL of {what} failed: {}.", why.trim_end_matches('.')))
     }
 
     pub fn malformed(detail: impl Into<Cow<'static, str>>) -> Self {

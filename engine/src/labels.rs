@@ -46,6 +46,7 @@ vocabulary!(Mode {
 });
 
 vocabulary!(Posture {
+    None = "none",
     Permissive = "permissive",
     Balanced = "balanced",
     Strict = "strict",

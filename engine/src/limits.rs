@@ -2,6 +2,9 @@
 
 use std::str::FromStr;
 
+use crate::fault::Fault;
+use crate::normalize::Json;
+
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
@@ -36,6 +39,14 @@ pub struct Limits {
     pub condition_length: usize,
     /// Values read plus loop steps taken by one condition. With `split` or `replace`, bytes of text too.
     pub condition_cost: usize,
+    /// How long a Rego module may take over one call.
+    pub rego_milliseconds: usize,
+    /// Values in arguments that are checked against a schema or shown to Rego.
+    pub argument_values: usize,
+    /// Calls that are remembered within their idempotency window.
+    pub idempotency_keys: usize,
+    /// All results that are kept for repeats.
+    pub replay_bytes: usize,
 }
 
 impl Default for Limits {
@@ -55,12 +66,23 @@ impl Default for Limits {
             tools: 5000,
             condition_length: 4096,
             condition_cost: 50_000,
+            rego_milliseconds: 50,
+            argument_values: 100_000,
+            idempotency_keys: 10_000,
+            replay_bytes: 2 * MIB,
         }
     }
 }
 
 impl Limits {
-    fn by_name(&mut self) -> [(&'static str, &mut usize); 14] {
+    pub(crate) fn check_values(&self, arguments: &Json) -> Result<(), Fault> {
+        if arguments.has_more_values_than(self.argument_values) {
+            return Err(Fault::too_large("The call", self.argument_values, "values"));
+        }
+        Ok(())
+    }
+
+    fn by_name(&mut self) -> [(&'static str, &mut usize); 18] {
         [
             ("bodyBytes", &mut self.body_bytes),
             ("headerBytes", &mut self.header_bytes),
@@ -76,6 +98,10 @@ impl Limits {
             ("tools", &mut self.tools),
             ("conditionLength", &mut self.condition_length),
             ("conditionCost", &mut self.condition_cost),
+            ("regoMilliseconds", &mut self.rego_milliseconds),
+            ("argumentValues", &mut self.argument_values),
+            ("idempotencyKeys", &mut self.idempotency_keys),
+            ("replayBytes", &mut self.replay_bytes),
         ]
     }
 

@@ -34,6 +34,7 @@ impl Posture {
     /// The scores from which a call is audited, escalated and denied.
     pub fn bands(self) -> [(Decision, u16); 3] {
         let [audit, escalate, deny] = match self {
+            Self::None => [u16::MAX; 3],
             Self::Strict => [25, 75, 125],
             Self::Balanced => [50, 100, 150],
             Self::Permissive => [75, 125, 175],
@@ -44,6 +45,7 @@ impl Posture {
     /// A floor's decision outside production, and in it.
     fn floor(self, floor: Floor) -> (Decision, Decision) {
         match (floor, self) {
+            (_, Self::None) => (Allow, Allow),
             (Floor::Sensitive, _) => (Audit, Audit),
             (Floor::Change, Self::Strict) => (Escalate, Deny),
             (Floor::Change, Self::Balanced) => (Allow, Escalate),

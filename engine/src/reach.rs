@@ -33,14 +33,16 @@ impl Engine {
         self.has_server_on(port) || rules.any(|rule| rule.has_hosts())
     }
 
-    /// The servers on a port whose addresses must never be relayed to. Shadow policies block nothing.
+    /// The servers on a port whose addresses must never be relayed to. Shadow policies block nothing,
+    /// and a wildcard has no addresses to compare.
     pub fn guarded_servers(&self, port: u16) -> impl Iterator<Item = &Server> {
-        self.enforced.judges().flat_map(move |policy| policy.servers_on(port))
+        (self.enforced.judges().flat_map(move |policy| policy.servers_on(port)))
+            .filter(|server| !server.is_wildcard())
     }
 
     pub fn declares(&self, destination: &Destination) -> bool {
         let host = destination.host.canonical(&self.enforced.cluster);
-        self.servers_on(destination.port).any(|server| server.origin.destination.host == host)
+        self.servers_on(destination.port).any(|server| server.origin.destination.host.covers(&host))
     }
 
     /// Whether calls to a destination that is not relayed can pass at all. In shadow mode that goes

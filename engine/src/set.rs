@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::bundle::Bundle;
 use crate::compile::{Compiled, Server, Site};
+use crate::contract::Contract;
 use crate::labels::{AgentClass, Mode};
 use crate::normalize::{Cluster, Destination, Json, Origin};
 use crate::policy::Kind;
@@ -22,6 +23,13 @@ pub(crate) struct PolicySet {
     pub agent: Json,
     /// All ToolPolicies are in shadow mode, so whatever no guardrail stops goes through.
     pub open: bool,
+    /// Some policy has a contract, a user or a budget. Otherwise calls skip all of that.
+    pub has_terms: bool,
+    /// Calls are counted, for a budget or for a condition that reads `session`.
+    pub keeps_count: bool,
+    pub reads_session: bool,
+    /// The namespace and the workload.
+    pub workload: String,
 }
 
 #[derive(Debug)]
@@ -63,12 +71,53 @@ impl PolicySet {
         let mut agent = json!(bundle.agent);
         agent.as_object_mut().map(|agent| agent.insert("class".into(), json!(class)));
         let agent = Json::from_canonical(agent.to_string());
-        Self { mode, members, cluster: bundle.cluster(), baseline, agent, open: false }
+        let policies = || members.iter().map(|member| &member.policy);
+        let judges = || members.iter().filter(|member| member.judges).map(|member| &member.policy);
+        let reads_session = judges().any(|policy| policy.reads_session());
+        let keeps_count = reads_session || judges().any(|policy| !policy.budgets.is_empty());
+        let workload = format!("{}/{}", bundle.agent.namespace, bundle.agent.workload);
+        let has_terms = keeps_count
+            || policies().any(|it| it.user.is_some() || it.contracts().next().is_some());
+        let cluster = bundle.cluster();
+        Self {
+            mode,
+            members,
+            cluster,
+            baseline,
+            agent,
+            open: false,
+            has_terms,
+            keeps_count,
+            reads_session,
+            workload,
+        }
     }
 
-    /// Whether every call goes through, as no guardrail has a posture or a rule to judge by.
+    /// Whether every call goes through, as no guardrail has anything to judge by.
     pub fn stops_nothing(&self) -> bool {
-        self.open && self.judges().all(|it| it.posture.is_none() && it.rules.all.is_empty())
+        let is_silent = |policy: &Arc<Compiled>| {
+            policy.posture.is_none()
+                && policy.rules.all.is_empty()
+                && policy.rego.is_none()
+                && policy.user.is_none()
+                && policy.budgets.is_empty()
+                && policy.contracts().next().is_none()
+        };
+        self.open && self.judges().all(is_silent)
+    }
+
+    /// Whether requests for this origin can go on unread. Even a shadow policy adds credentials,
+    /// binds values and shapes results.
+    pub fn ignores(&self, origin: &Origin) -> bool {
+        let alters_calls = |policy: &Arc<Compiled>| {
+            let site = policy.site(&origin.canonical(&self.cluster));
+            site.is_some_and(|site| site.servers.iter().any(|server| server.alters_calls))
+        };
+        self.stops_nothing() && !(self.has_terms && self.policies().any(alters_calls))
+    }
+
+    pub fn is_judge(&self, policy: &Compiled) -> bool {
+        self.judges().any(|judge| std::ptr::eq(&**judge, policy))
     }
 
     pub fn policies(&self) -> impl Iterator<Item = &Arc<Compiled>> {
@@ -89,17 +138,36 @@ impl Compiled {
         self.kind == Kind::ToolPolicy
     }
 
+    fn contracts(&self) -> impl Iterator<Item = &Arc<Contract>> {
+        self.servers
+            .iter()
+            .flat_map(|server| server.all_tools())
+            .filter_map(|tool| tool.contract.as_ref())
+    }
+
+    fn reads_session(&self) -> bool {
+        let clauses = self.rules.all.iter().chain(&self.exceptions.all);
+        let of_contracts = self.contracts().flat_map(|contract| contract.conditions());
+        clauses.filter_map(|it| it.when.as_ref()).chain(of_contracts).any(|it| it.reads("session"))
+    }
+
     /// What this policy declares at a canonical origin. A guardrail covers both HTTP and HTTPS, on
     /// both usual ports, so that a namespace cannot step aside by declaring the other.
     pub(crate) fn site(&self, origin: &Origin) -> Option<&Site> {
         let exact = self.sites.get(origin);
-        if exact.is_some() || self.grants() {
+        if exact.is_some() || self.grants() && !self.has_wildcards {
             return exact;
         }
         let Destination { host, port } = &origin.destination;
-        let ports = [*port].into_iter().chain(other_usual_port(*port));
-        ports.flat_map(|port| [(true, port), (false, port)]).find_map(|(tls, port)| {
-            self.sites.get(&Origin { tls, destination: Destination { host: host.clone(), port } })
+        let ports = [*port].into_iter().chain(other_usual_port(*port)).filter(|_| !self.grants());
+        let ways = ports.flat_map(|port| [(true, port), (false, port)]);
+        let mut hosts =
+            [host.clone()].into_iter().chain(host.wildcards().filter(|_| self.has_wildcards));
+        hosts.find_map(|host| {
+            [(origin.tls, *port)].into_iter().chain(ways.clone()).find_map(|(tls, port)| {
+                self.sites
+                    .get(&Origin { tls, destination: Destination { host: host.clone(), port } })
+            })
         })
     }
 

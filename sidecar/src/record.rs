@@ -44,6 +44,7 @@ impl Drop for Recording<'_> {
                     status: None,
                     duration: Duration::ZERO,
                     error: Some("the connection to the agent closed before the call was sent"),
+                    compensation: None,
                 });
             }
         }

@@ -15,6 +15,7 @@ use crate::normalize::{Arguments, Body, Json, Request};
 use crate::{Decided, Engine, Judgement};
 
 const LONGEST_ARGUMENTS: usize = 16 * 1024;
+const LONGEST_PREVIEW: usize = 8 * 1024;
 const LONGEST_LINE: usize = 2 * 1024;
 const LONGEST_NAME: usize = 256;
 
@@ -33,6 +34,21 @@ pub struct Escalation {
     pub query: String,
     /// The arguments as JSON, or a body that has no fields as text.
     pub arguments: String,
+    /// The headers that the tool declares, as JSON.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub headers: String,
+    /// The results of the tool's preconditions, as JSON: the state that the call would act on.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub preview: String,
+    /// What the policy says the tool is for.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub description: String,
+    /// The version of the tool's contract.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub version: String,
+    /// The verified end user on whose behalf the agent calls.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub user: String,
     /// Something above was too long to show whole. The audit record has all of it.
     pub cut: bool,
     /// Why the call was escalated.
@@ -49,7 +65,7 @@ pub struct Escalation {
     pub policy_version: String,
     /// A digest of the exact call. The approval is for no other.
     pub digest: String,
-    /// A digest of the tool's labels and the terms. If they change, the approval no longer counts.
+    /// A digest of the tool's labels and contract, the end user and the terms. If they change, the approval no longer counts.
     pub contract: String,
     /// Who must approve, and for how long that lasts.
     pub terms: Terms,
@@ -94,7 +110,9 @@ impl Engine {
             if rest > 0 { format!("{shown}… [cut: {rest} more bytes]") } else { shown }
         };
         let (head, destination) = (request.head, &request.origin.destination);
-        let query = head.uri.query().filter(|_| request.announced_by.is_none());
+        let particulars = decided.particulars.as_deref();
+        let bound = judgement.effects.as_ref().and_then(|effects| effects.query.as_deref());
+        let query = bound.or(head.uri.query()).filter(|_| request.announced_by.is_none());
         let query = query.map_or(Some(String::new()), |query| match mask::query(query) {
             Some(fields) => masked(&fields),
             None => Some(mask::text(query).into_owned()),
@@ -105,14 +123,26 @@ impl Engine {
             }
             (arguments, _) => arguments.json().map_or(Some(String::new()), masked)?,
         };
+        let shown = |json: Option<&Json>| json.map_or(Some(String::new()), masked);
+        let (contract, user) =
+            (call.described_contract(), particulars.and_then(|it| it.user.as_ref()));
+        let contracts = call.descriptions.iter().filter_map(|it| Some(it.contract()?.digest));
         let escalation = Escalation {
+            headers: bounded(shown(decided.headers.as_ref())?, LONGEST_LINE),
+            preview: bounded(
+                shown(particulars.and_then(|it| it.results.as_ref()))?,
+                LONGEST_PREVIEW,
+            ),
+            description: bounded(
+                contract.and_then(|it| it.description.clone()).unwrap_or_default(),
+                LONGEST_LINE,
+            ),
+            version: contract.and_then(|it| it.version.clone()).unwrap_or_default(),
+            user: bounded(user.map(|user| user.subject.clone()).unwrap_or_default(), LONGEST_NAME),
             server: call
                 .server()
                 .map_or_else(|| destination.host.to_string(), |server| server.name.clone()),
-            tool: bounded(
-                call.tool().or(call.requested.as_deref()).unwrap_or(head.method.as_str()).into(),
-                LONGEST_NAME,
-            ),
+            tool: bounded(call.name().unwrap_or(head.method.as_str()).into(), LONGEST_NAME),
             request: bounded(
                 format!("{} {destination}{}", head.method, mask::text(head.uri.path())),
                 LONGEST_LINE,
@@ -138,6 +168,8 @@ impl Engine {
                 factors.irreversible,
                 request.origin.tls,
                 &terms,
+                contracts.collect::<Vec<_>>(),
+                user,
             ))
             .short(),
             terms,
@@ -181,7 +213,5 @@ fn spell_out(text: &str, limit: usize) -> (String, usize) {
 }
 
 fn masked(json: &Json) -> Option<String> {
-    let mut text = Vec::with_capacity(json.text().len());
-    mask::write_json(json, &mut text).ok()?;
-    String::from_utf8(text).ok()
+    mask::json(json).map(|json| json.text().to_owned())
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use jiff::SignedDuration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -46,14 +45,13 @@ impl Stated {
         if written.quorum.is_some_and(|quorum| !(1..=LARGEST_QUORUM).contains(&quorum)) {
             return Err(FieldError::new("quorum", format!("must be from 1 to {LARGEST_QUORUM}")));
         }
+        let duration = |field, text: &Option<String>, least, most| {
+            text.as_ref().map(|text| policy::duration(field, text, least, most)).transpose()
+        };
+        let second = Duration::from_secs(1);
         Ok(Self {
-            hold: duration("hold", written.hold.as_deref(), Duration::ZERO, LONGEST_HOLD)?,
-            lifetime: duration(
-                "expiresAfter",
-                written.expires_after.as_deref(),
-                Duration::from_secs(1),
-                LONGEST_LIFETIME,
-            )?,
+            hold: duration("hold", &written.hold, Duration::ZERO, LONGEST_HOLD)?,
+            lifetime: duration("expiresAfter", &written.expires_after, second, LONGEST_LIFETIME)?,
             groups: written.groups.clone(),
             quorum: written.quorum,
         })
@@ -70,26 +68,4 @@ impl Stated {
         };
         (terms, all.filter_map(|stated| stated.hold).min().unwrap_or(DEFAULT_HOLD).min(lifetime))
     }
-}
-
-fn duration(
-    field: &str,
-    text: Option<&str>,
-    least: Duration,
-    most: Duration,
-) -> Result<Option<Duration>, FieldError> {
-    let parse = |text: &str| {
-        let duration = text
-            .parse::<SignedDuration>()
-            .ok()
-            .and_then(|duration| Duration::try_from(duration).ok());
-        duration.filter(|duration| (least..=most).contains(duration)).ok_or_else(|| {
-            let (least, most) = (least.as_secs(), most.as_secs() / 3600);
-            FieldError::new(
-                field,
-                format!("{text:?} is not a time from {least}s to {most}h, such as 30s or 15m"),
-            )
-        })
-    };
-    text.map(parse).transpose()
 }

@@ -39,7 +39,18 @@ pub fn text(text: &str) -> Cow<'_, str> {
         .map_or(MASK.into(), |shapes| shapes.replace_all(text, "${1}${2}${3}${5}[masked]${4}"))
 }
 
-fn is_secret(name: &str) -> bool {
+/// A quick test that spares most names the full one.
+pub(crate) fn may_be_secret(name: &[u8]) -> bool {
+    static HINT: LazyLock<Option<regex::bytes::Regex>> = LazyLock::new(|| {
+        regex::bytes::Regex::new(
+            "(?i-u)pass|pwd|secret|cred|key|auth|token|cookie|sig|card|session|pin|otp|cv[cv]|ssn",
+        )
+        .ok()
+    });
+    HINT.as_ref().is_none_or(|hint| hint.is_match(name))
+}
+
+pub(crate) fn is_secret(name: &str) -> bool {
     const ANYWHERE: [&str; 9] = [
         "password",
         "passwd",
@@ -94,6 +105,12 @@ pub fn query(query: &str) -> Option<Json> {
         (name, if is_key { MASK.into() } else { value })
     });
     form::to_json(fields).ok()
+}
+
+pub fn json(json: &Json) -> Option<Json> {
+    let mut text = Vec::with_capacity(json.text().len());
+    write_json(json, &mut text).ok()?;
+    String::from_utf8(text).ok().map(Json::from_canonical)
 }
 
 pub fn write_json(json: &Json, out: &mut Vec<u8>) -> serde_json::Result<()> {

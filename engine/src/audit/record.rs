@@ -7,6 +7,8 @@ use http::{HeaderValue, Method, Uri};
 use jiff::Timestamp;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
+use serde_json::json;
+use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use super::line::Line;
@@ -40,6 +42,11 @@ pub struct Attempt {
 impl Attempt {
     pub fn connection(destination: Option<Destination>) -> Self {
         Self { destination, ..Self::default() }
+    }
+
+    /// The session that the caller claims.
+    pub(crate) fn session(&self) -> Option<&[u8]> {
+        self.claims.iter().find(|(claim, _)| *claim == "session").map(|(_, id)| id.as_bytes())
     }
 
     pub fn request(destination: Option<Destination>, head: &Parts) -> Self {
@@ -84,7 +91,17 @@ impl Engine {
         line.if_any("decided_by", verdict.clause())?;
         line.value("checks", &verdict.checks)?;
         line.if_any("approval", decided.approval.as_ref())?;
+        if let Some(contract) = call.described_contract() {
+            line.value(
+                "contract",
+                &json!({"version": contract.version, "description": contract.description}),
+            )?;
+        }
         line.value("agent", &self.identity)?;
+        if let Some(particulars) = &decided.particulars {
+            line.if_any("user", particulars.user.as_ref())?;
+            line.if_any("repeat_of", particulars.repeat_of)?;
+        }
         line.if_any("claimed", (!attempt.claims.is_empty()).then_some(Claims(&attempt.claims)))?;
         line.value("destination", &attempt.destination.as_ref().map(Shown))?;
         line.value("method", &request.map(|(method, _)| method.as_str()))?;
@@ -101,10 +118,13 @@ impl Engine {
         if verdict.decision == Decision::Allow {
             return Ok(());
         }
-        let query = attempt.line.as_ref().and_then(|(_, uri)| mask::query(uri.query()?));
-        for (key, json) in
-            [(r#","query":"#, query.as_ref()), (r#","arguments":"#, call.arguments.json())]
-        {
+        let bound = judgement.effects.as_ref().and_then(|effects| effects.query.as_deref());
+        let query = bound.or(request.and_then(|(_, uri)| uri.query())).and_then(mask::query);
+        for (key, json) in [
+            (r#","headers":"#, decided.headers.as_ref()),
+            (r#","query":"#, query.as_ref()),
+            (r#","arguments":"#, call.arguments.json()),
+        ] {
             if let Some(json) = json {
                 out.reserve(json.text().len() + 1024);
                 out.extend_from_slice(key.as_bytes());
@@ -124,6 +144,8 @@ pub struct Outcome<'a> {
     pub status: Option<u16>,
     pub duration: std::time::Duration,
     pub error: Option<&'a str>,
+    /// The call that would undo this one.
+    pub compensation: Option<&'a RawValue>,
 }
 
 impl Outcome<'_> {
@@ -131,7 +153,8 @@ impl Outcome<'_> {
         let mut line = Line::start(out, "outcome", self.id, self.time)?;
         line.value("status", &self.status)?;
         line.value("duration_us", &(self.duration.as_micros() as u64))?;
-        line.value("error", &self.error)
+        line.value("error", &self.error)?;
+        line.if_any("compensation", self.compensation)
     }
 }
 
@@ -168,10 +191,13 @@ impl Serialize for Check {
         let result = match &self.result {
             CheckResult::Applied => "applied",
             CheckResult::NotMet => "not_met",
+            CheckResult::Met => "met",
+            CheckResult::NotChecked => "not_checked",
             CheckResult::Expired => "expired",
             CheckResult::Failed(why) => map.serialize_entry("error", why).map(|()| "failed")?,
         };
         map.serialize_entry("result", result)?;
+        self.read.iter().try_for_each(|read| map.serialize_entry("decision", read))?;
         map.end()
     }
 }

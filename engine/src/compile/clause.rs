@@ -1,15 +1,15 @@
 //! Rules and exceptions. Both say: for these calls, if this holds, that decision.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use http::Method;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use wildmatch::WildMatch;
 
 use super::{Server, http_method};
-use crate::condition::Condition;
+use crate::condition::{Condition, Scope};
 use crate::labels::{Action, DataClass, Decision, Environment};
 use crate::limits::Limits;
 use crate::normalize::{Cluster, Host};
@@ -29,7 +29,7 @@ pub struct Clause {
 }
 
 /// An empty list matches everything.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Matcher {
     tools: Vec<WildMatch>,
     servers: Vec<WildMatch>,
@@ -43,6 +43,8 @@ struct Matcher {
 /// What a `match` looks at.
 pub(crate) struct Subject<'a> {
     pub tool: Option<&'a str>,
+    /// The tool's real name, where the policy has a pattern or nothing.
+    pub requested: Option<&'a str>,
     pub server: Option<&'a str>,
     pub host: &'a Host,
     pub method: &'a Method,
@@ -50,7 +52,16 @@ pub(crate) struct Subject<'a> {
 }
 
 impl Clause {
-    pub(super) fn rule(rule: &policy::Rule, limits: &Limits) -> Result<Self, FieldError> {
+    /// Stands in records for a check that is no rule: a precondition, or Rego's answer.
+    pub(crate) fn standing_for(name: String, decision: Decision, text: Option<String>) -> Self {
+        Self { name, decision, text, when: None, expires: None, matcher: Matcher::default() }
+    }
+
+    pub(super) fn rule(
+        rule: &policy::Rule,
+        scope: Scope,
+        limits: &Limits,
+    ) -> Result<Self, FieldError> {
         if rule.decision == Decision::Allow {
             let cause =
                 "a rule can only tighten: use audit, escalate or deny, or write an exception";
@@ -65,7 +76,7 @@ impl Clause {
                 .map(str::trim)
                 .filter(|it| !it.is_empty())
                 .map(Into::into),
-            when: condition(rule.when.as_deref(), limits)?,
+            when: condition(rule.when.as_deref(), scope, limits)?,
             expires: None,
             matcher: Matcher::compile(&rule.matches)?,
         })
@@ -75,6 +86,7 @@ impl Clause {
         index: usize,
         exception: &policy::Exception,
         servers: &[Arc<Server>],
+        scope: Scope,
         limits: &Limits,
     ) -> Result<Self, FieldError> {
         let matcher = Matcher::compile(&exception.matches)?;
@@ -88,7 +100,7 @@ impl Clause {
             name: format!("exceptions/{index}"),
             decision: exception.decision,
             text: Some(exception.reason.trim().to_owned()),
-            when: condition(exception.when.as_deref(), limits)?,
+            when: condition(exception.when.as_deref(), scope, limits)?,
             expires: exception.expires.as_deref().map(parse_expiry).transpose()?,
             matcher,
         };
@@ -100,7 +112,7 @@ impl Clause {
         let named = |patterns: &[WildMatch], name: Option<&str>| {
             patterns.is_empty() || name.is_some_and(|name| patterns.iter().any(|p| p.matches(name)))
         };
-        named(&matcher.tools, call.tool)
+        (named(&matcher.tools, call.tool) || named(&matcher.tools, call.requested))
             && named(&matcher.servers, call.server)
             && listed(&matcher.actions, &call.factors.action)
             && listed(&matcher.environments, &call.factors.environment)
@@ -128,7 +140,7 @@ impl Clause {
         let is_tool = |pattern: &WildMatch| {
             let name = pattern.to_string();
             servers.iter().any(|server| {
-                server.tools.contains_key(&name)
+                server.tools.named(&name).next().is_some()
                     || server.all_tools().any(|tool| pattern.matches(&tool.name))
             })
         };
@@ -162,8 +174,12 @@ fn listed<T: PartialEq>(list: &[T], value: &T) -> bool {
     list.is_empty() || list.contains(value)
 }
 
-fn condition(source: Option<&str>, limits: &Limits) -> Result<Option<Condition>, FieldError> {
-    let compiled = source.map(|source| Condition::compile(source, limits));
+fn condition(
+    source: Option<&str>,
+    scope: Scope,
+    limits: &Limits,
+) -> Result<Option<Condition>, FieldError> {
+    let compiled = source.map(|source| Condition::compile(source, scope, limits));
     compiled.transpose().map_err(|cause| FieldError::new("when", cause))
 }
 
@@ -199,7 +215,7 @@ impl Matcher {
 }
 
 /// No name is blank or padded, so a rule with such a pattern would silently never apply.
-fn name_pattern(text: &str) -> Result<WildMatch, String> {
+pub(crate) fn name_pattern(text: &str) -> Result<WildMatch, String> {
     if text.is_empty() || text.trim() != text {
         return Err(format!("{text:?} is blank or has a space at one end; names match exactly"));
     }
@@ -240,7 +256,7 @@ pub(crate) struct Clauses {
 impl Clauses {
     pub(super) fn new(mut clauses: Vec<Clause>) -> Self {
         clauses.sort_by(|a, b| a.name.cmp(&b.name));
-        let (mut by_tool, mut for_any_tool) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        let (mut by_tool, mut for_any_tool) = (HashMap::<_, Vec<_>>::default(), Vec::new());
         for (index, clause) in clauses.iter().enumerate() {
             let names: Vec<_> = clause.matcher.tools.iter().map(ToString::to_string).collect();
             if names.is_empty() || names.iter().any(|name| name.contains(['*', '?'])) {

@@ -1,15 +1,18 @@
-//! A declared server and its tools.
+//! A declared server.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use http::{HeaderValue, Uri};
 use rustls_pki_types::CertificateDer;
 use rustls_pki_types::pem::PemObject;
 
-use super::{check_names, each, http_method};
-use crate::labels::{Action, AgentClass, Environment};
-use crate::normalize::{Cluster, Origin, Outline, Path, mcp};
+use super::check_names;
+use super::tool::{Catalogue, Setting, Tool};
+use crate::condition::Scope;
+use crate::contract::{self, Credential};
+use crate::labels::{AgentClass, Environment};
+use crate::limits::Limits;
+use crate::normalize::{Cluster, Host, Origin, Path, mcp};
 use crate::policy::{self, FieldError, Protocol};
 use crate::score::Factors;
 
@@ -17,7 +20,7 @@ use crate::score::Factors;
 pub struct Server {
     pub name: String,
     pub protocol: Protocol,
-    /// As the policy spells it. This is what the sidecar dials.
+    /// As the policy spells it. This is what the sidecar dials, unless it is a wildcard.
     pub declared: Origin,
     /// The `Host` header that goes with `declared`.
     pub authority: HeaderValue,
@@ -27,41 +30,62 @@ pub struct Server {
     pub path: String,
     /// The only authorities to trust for this server. Empty for the usual ones.
     pub authorities: Arc<[CertificateDer<'static>]>,
+    /// Its own and its tools'. No reply of the server may show any of them.
+    pub credentials: Vec<Arc<Credential>>,
+    /// Whether the result of some tool has to be shaped.
+    pub shapes_results: bool,
+    /// Whether it has credentials, bindings or shaping, which apply in shadow mode too.
+    pub(crate) alters_calls: bool,
+    pub(crate) credential: Option<Arc<Credential>>,
+    /// For a wildcard, with some label in place of the `*`.
     pub(crate) url: Uri,
     /// The labels of a plain read.
     pub(crate) factors: Factors,
-    pub(crate) tools: HashMap<String, Arc<Tool>>,
+    pub(crate) tools: Catalogue,
     pub(crate) reads: Vec<Arc<Tool>>,
-}
-
-#[derive(Debug)]
-pub struct Tool {
-    pub name: String,
-    pub(crate) factors: Factors,
-    pub(crate) upgrade: bool,
-    pub(crate) outline: Outline,
 }
 
 impl Server {
     pub(super) fn compile(
         server: &policy::Server,
         agent_class: AgentClass,
+        scope: Scope,
         cluster: &Cluster,
+        limits: &Limits,
     ) -> Result<Self, FieldError> {
-        let (url, declared, authority, path) =
-            parse_url(&server.url).map_err(|cause| FieldError::new("url", cause))?;
+        let Address { url, declared, authority, path } =
+            Address::of(server, cluster).map_err(|cause| FieldError::new("url", cause))?;
         let factors = Factors {
             environment: server.environment.unwrap_or(Environment::Development),
             data_class: server.data_class,
             agent_class,
             ..Factors::MILDEST
         };
-        check_names("tools", server.tools.iter().map(|tool| &tool.name))?;
-        let tools = each("tools", &server.tools, |_, tool| {
-            Ok((tool.name.clone(), Arc::new(Tool::compile(tool, server.protocol, factors)?)))
-        })?;
-        let reads = mcp::READS.iter().filter(|_| server.protocol == Protocol::Mcp);
-        let read = |name: &&str| Arc::new(Tool::new(name, factors, false));
+        // A name can stand for several entries that tell their calls apart.
+        let names = server.tools.iter().map(|it| (&it.name, (&it.when, it.operation)));
+        check_names("tools", names, true)?;
+        let shared = contract::Contract::of_server(server)?;
+        let tools =
+            Catalogue::compile(&Setting { written: server, path: &path, factors, scope, limits })?;
+        contract::check_references(server, &tools)?;
+        let reads = mcp::READS.iter().filter(|_| server.protocol == Protocol::Mcp).map(|name| {
+            let mut read = Tool::plain(name, factors);
+            read.contract.clone_from(&shared);
+            Arc::new(read)
+        });
+        let contracts =
+            || tools.all.iter().filter_map(|tool| tool.contract.as_ref()).chain(&shared);
+        let mut credentials: Vec<_> = contracts().filter_map(|it| it.credential.clone()).collect();
+        credentials.sort_by(|a, b| a.file.cmp(&b.file));
+        credentials.dedup();
+        if !credentials.is_empty() && declared.destination.host.is_wildcard() {
+            let cause = "a server with credentials cannot be a wildcard, as the agent would choose who gets them";
+            return Err(FieldError::new("url", cause));
+        }
+        if !credentials.is_empty() && tools.all.iter().any(|tool| tool.upgrade) {
+            let cause = "a server with credentials can have no tool with upgrade, as an echo could not be caught";
+            return Err(FieldError::new("tools", cause));
+        }
         let authorities = server.tls.as_ref().map(|tls| parse_authorities(&tls.ca, declared.tls));
         Ok(Self {
             name: server.name.clone(),
@@ -69,81 +93,79 @@ impl Server {
             origin: declared.canonical(cluster),
             declared,
             authority,
-            path,
             url,
             authorities: authorities.transpose()?.unwrap_or_default().into(),
+            credentials,
+            shapes_results: contracts().any(|contract| contract.shape.is_some()),
+            alters_calls: contracts().any(|contract| contract.alters_calls()),
+            credential: shared.as_ref().and_then(|shared| shared.credential.clone()),
             factors,
-            tools: tools.into_iter().collect(),
-            reads: reads.map(read).collect(),
+            reads: reads.collect(),
+            tools,
+            path,
         })
     }
 
+    pub fn is_wildcard(&self) -> bool {
+        self.origin.destination.host.is_wildcard()
+    }
+
     pub(crate) fn all_tools(&self) -> impl Iterator<Item = &Arc<Tool>> {
-        self.tools.values().chain(&self.reads)
+        self.tools.all.iter().chain(&self.reads)
     }
 }
 
-impl Tool {
-    fn new(name: &str, factors: Factors, upgrade: bool) -> Self {
-        Self { name: name.to_owned(), factors, upgrade, outline: Outline::of(name) }
-    }
-
-    fn compile(
-        tool: &policy::Tool,
-        protocol: Protocol,
-        server: Factors,
-    ) -> Result<Self, FieldError> {
-        let action = match protocol {
-            Protocol::Http => tool.action.unwrap_or(Action::of_method(&tool.http_method()?)),
-            Protocol::Mcp => {
-                let http_fields = [
-                    ("method", tool.method.is_some()),
-                    ("path", tool.path.is_some()),
-                    ("upgrade", tool.upgrade),
-                ];
-                if let Some((field, _)) = http_fields.into_iter().find(|&(_, is_set)| is_set) {
-                    return Err(FieldError::new(
-                        field,
-                        "only a tool on an http server has this field",
-                    ));
-                }
-                let cause =
-                    "is required for an MCP tool: read, create, write, external, delete or grant";
-                tool.action.ok_or_else(|| FieldError::new("action", cause))?
-            }
-        };
-        let factors = Factors {
-            action,
-            data_class: tool.data_class.unwrap_or(server.data_class),
-            domain: tool.domain,
-            irreversible: tool.irreversible,
-            ..server
-        };
-        Ok(Self::new(&tool.name, factors, tool.upgrade))
-    }
+struct Address {
+    url: Uri,
+    declared: Origin,
+    authority: HeaderValue,
+    path: String,
 }
 
-impl policy::Tool {
-    pub(super) fn http_method(&self) -> Result<http::Method, FieldError> {
-        (self.method.as_deref().ok_or_else(|| "is required for a tool on an http server".into()))
-            .and_then(http_method)
-            .map_err(|cause| FieldError::new("method", cause))
+impl Address {
+    fn of(server: &policy::Server, cluster: &Cluster) -> Result<Self, String> {
+        match (server.protocol, server.url.as_str()) {
+            (Protocol::Local, "") => Ok(Self {
+                url: Uri::from_static(crate::normalize::local::PATH),
+                declared: Origin::local(),
+                authority: HeaderValue::from_static("localhost"),
+                path: crate::normalize::local::path_of(&server.name),
+            }),
+            (Protocol::Local, _) => Err("a local server has none".into()),
+            (_, "") => Err("is required".into()),
+            (_, url) if url.contains("://*.") => Self::wildcard(url, cluster),
+            (_, url) => Self::parse(url),
+        }
     }
-}
 
-fn parse_url(text: &str) -> Result<(Uri, Origin, HeaderValue, String), String> {
-    // The text is not repeated here, as a URL can carry a password or a key.
-    if text.contains(['?', '#', '{', '*', '@']) {
-        return Err("must be a plain address, without a user, query, fragment or pattern".into());
+    fn wildcard(text: &str, cluster: &Cluster) -> Result<Self, String> {
+        let mut address = Self::parse(&text.replacen("://*.", "://x.", 1))?;
+        let host = &mut address.declared.destination.host;
+        let name = host.canonical(cluster).to_string();
+        // With less, a namespace of Services could not be told from a top-level domain.
+        if name.split('.').count() < 3 {
+            return Err(
+                "a wildcard needs a domain such as *.example.com, and cannot cover Services".into(),
+            );
+        }
+        *host = Host::Name(name.replacen('x', "*", 1));
+        Ok(address)
     }
-    let parsed = text.parse::<Uri>().ok().and_then(|url| {
-        let authority = HeaderValue::from_str(url.authority()?.as_str()).ok()?;
-        Some((Origin::of_url(&url)?, authority, url))
-    });
-    let (origin, authority, url) =
-        parsed.ok_or_else(|| format!("{text:?} is not a URL such as https://host:port/path"))?;
-    let path = Path::parse(url.path()).map_err(|fault| fault.detail)?;
-    Ok((url, origin, authority, path.plain.trim_end_matches('/').to_owned()))
+
+    fn parse(text: &str) -> Result<Self, String> {
+        // The text is not repeated here, as a URL can carry a password or a key.
+        if text.contains(['?', '#', '{', '*', '@']) {
+            return Err("must be a plain address, without a user, query or fragment, and with a * only as its host's first label".into());
+        }
+        let parsed = text.parse::<Uri>().ok().and_then(|url| {
+            let authority = HeaderValue::from_str(url.authority()?.as_str()).ok()?;
+            Some((Origin::of_url(&url)?, authority, url))
+        });
+        let (declared, authority, url) = parsed
+            .ok_or_else(|| format!("{text:?} is not a URL such as https://host:port/path"))?;
+        let path = Path::parse(url.path()).map_err(|fault| fault.detail)?;
+        Ok(Self { url, declared, authority, path: path.plain.trim_end_matches('/').to_owned() })
+    }
 }
 
 fn parse_authorities(pem: &str, tls: bool) -> Result<Vec<CertificateDer<'static>>, FieldError> {

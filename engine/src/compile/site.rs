@@ -1,35 +1,28 @@
 //! What one policy declares at one origin, indexed by method and path.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use http::Method;
-use matchit::{InsertError, Router};
 
-use super::{Server, Tool, each};
+use super::routes::{Route, Routes};
+use super::template::Template;
+use super::{Server, Tool};
 use crate::fault::Fault;
-use crate::normalize::{Path, decode, fold_case};
-use crate::policy::{self, FieldError, Protocol};
+use crate::needs::Halt;
+use crate::normalize::{Path, fold_case};
+use crate::policy::{FieldError, Protocol};
+
+/// Whether a tool's `when` holds, for one reading of the path.
+pub(crate) type Fits<'a> = &'a dyn Fn(&Tool, &str) -> Result<bool, Halt>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Site {
     pub servers: Vec<Arc<Server>>,
-    routes: HashMap<Method, Routes>,
-    has_final_slash: bool,
-}
-
-#[derive(Debug, Default)]
-struct Routes {
-    exact: Router<Arc<Route>>,
+    exact: HashMap<Method, Routes>,
     /// The same routes as Express and ASP.NET see them, with letter case ignored.
-    folded: Router<Arc<Route>>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Route {
-    pub server: Arc<Server>,
-    pub tool: Arc<Tool>,
-    template: String,
+    folded: HashMap<Method, Routes>,
+    has_final_slash: bool,
 }
 
 fn fold(path: &str) -> String {
@@ -41,64 +34,38 @@ fn ambiguous() -> Fault {
 }
 
 impl Site {
-    pub(super) fn add(
-        &mut self,
-        server: &Arc<Server>,
-        written: &policy::Server,
-    ) -> Result<(), FieldError> {
+    pub(super) fn add(&mut self, server: &Arc<Server>) -> Result<(), FieldError> {
+        let is_twin = |twin: &&Arc<Server>| fold(&twin.path) == fold(&server.path);
         if server.protocol == Protocol::Http {
-            each("tools", &written.tools, |_, tool| self.add_route(server, tool))?;
-        } else if let Some(twin) =
-            self.endpoints().find(|twin| fold(&twin.path) == fold(&server.path))
-        {
-            return Err(FieldError::new(
-                "url",
-                format!("is also the url of server {:?}", twin.name),
-            ));
+            server.tools.all.iter().for_each(|tool| self.add_routes(server, tool));
+        } else if let Some(twin) = self.endpoints().find(is_twin) {
+            let cause = format!("is also the url of server {:?}", twin.name);
+            return Err(FieldError::new("url", cause));
         }
         self.servers.push(server.clone());
         Ok(())
     }
 
-    fn add_route(
-        &mut self,
-        server: &Arc<Server>,
-        written: &policy::Tool,
-    ) -> Result<(), FieldError> {
-        let error = |cause: String| FieldError::new("path", cause);
-        let path = written.path.as_deref();
-        let path = path.ok_or_else(|| error("is required for a tool on an http server".into()))?;
-        if path.contains(['?', '#']) || path.replace("{*", "").contains('*') || path.contains("/:")
-        {
-            return Err(error(
-                "takes {name} for one segment and {*name} for the rest, and no query".into(),
-            ));
-        }
-        let plain = Path::parse(path).map_err(|fault| error(fault.detail.into()))?.plain;
-        let tool = server.tools.get(&written.name).ok_or_else(|| error("has no tool".into()))?;
-        let routes = self.routes.entry(written.http_method()?).or_default();
+    fn add_routes(&mut self, server: &Arc<Server>, tool: &Arc<Tool>) {
+        let Some((method, Template { text, .. })) = &tool.route else { return };
+        self.has_final_slash |= text.ends_with('/');
         // The path / names the server's url itself, with or without its final slash.
-        let bare = Some(server.path.clone()).filter(|base| plain == "/" && !base.is_empty());
-        for template in bare.into_iter().chain([format!("{}{plain}", server.path)]) {
-            self.has_final_slash |= template.ends_with('/');
-            let route = Arc::new(Route { server: server.clone(), tool: tool.clone(), template });
-            (routes.exact.insert(&route.template, route.clone()))
-                .and_then(|()| routes.folded.insert(fold(&route.template), route.clone()))
-                .map_err(|failure| match failure {
-                    InsertError::Conflict { with } => {
-                        error(format!("matches the same calls as {with}"))
-                    }
-                    other => error(other.to_string()),
-                })?;
+        let bare = text.strip_suffix('/').filter(|base| !base.is_empty() && *base == server.path);
+        for text in bare.into_iter().chain([text.as_str()]) {
+            for (routes, text) in [(&mut self.exact, text.into()), (&mut self.folded, fold(text))] {
+                let Ok(template) = Template::parse(text) else { continue };
+                let route = Route { server: server.clone(), tool: tool.clone() };
+                routes.entry(method.clone()).or_default().insert(&template.segments, route);
+            }
         }
-        Ok(())
     }
 
+    /// The servers that take all their calls at one path.
     pub fn endpoints(&self) -> impl Iterator<Item = &Arc<Server>> {
-        self.servers.iter().filter(|server| server.protocol == Protocol::Mcp)
+        self.servers.iter().filter(|server| server.protocol != Protocol::Http)
     }
 
-    /// The MCP server at this path, unless the path only resembles one's.
+    /// The endpoint at this path, unless the path only resembles one's.
     pub fn endpoint(&self, path: &Path) -> Result<Option<&Arc<Server>>, Fault> {
         let plain = path.plain.strip_suffix('/').unwrap_or(&path.plain);
         if let Some(server) = self.endpoints().find(|server| server.path == plain) {
@@ -112,51 +79,50 @@ impl Site {
     }
 
     /// The route that the path takes, unless some server would take another.
-    pub fn route(&self, method: &Method, path: &Path) -> Result<Option<&Route>, Fault> {
-        let route = self.find(method, &path.plain, |routes| &routes.exact);
-        if route.is_some_and(|route| route.template == path.plain) {
+    pub fn route(&self, method: &Method, path: &Path, fits: Fits) -> Result<Option<&Route>, Halt> {
+        let find = |routes, path: &str, reading| find(routes, method, path, reading, fits);
+        let route = find(&self.exact, &path.plain, &path.plain)?;
+        if route.is_some_and(|route| route.template() == path.plain) {
             return Ok(route);
         }
         let is_other =
             |other: &Route| route.is_none_or(|route| !Arc::ptr_eq(&route.tool, &other.tool));
-        let leads_elsewhere = path.routable_readings().any(|reading| {
-            let exact = self.find(method, reading, |routes| &routes.exact);
-            let folded = self.find(method, &fold(reading), |routes| &routes.folded);
+        for reading in path.routable_readings() {
+            let folded = fold(reading);
             // Express takes /admin for its route /admin/.
-            let slashed = (self.has_final_slash.then(|| fold(reading) + "/"))
-                .and_then(|slashed| self.find(method, &slashed, |routes| &routes.folded))
-                .filter(|route| route.template.ends_with('/'));
-            [exact, folded, slashed].into_iter().flatten().any(is_other)
-        });
-        if leads_elsewhere { Err(ambiguous()) } else { Ok(route) }
+            let slashed = (self.has_final_slash)
+                .then(|| find(&self.folded, &format!("{folded}/"), reading))
+                .transpose()?
+                .flatten()
+                .filter(|route| route.template().ends_with('/'));
+            let found =
+                [find(&self.exact, reading, reading)?, find(&self.folded, &folded, reading)?];
+            if found.into_iter().chain([slashed]).flatten().any(is_other) {
+                return Err(ambiguous().into());
+            }
+        }
+        Ok(route)
     }
+}
 
-    /// The path's parameters, if it is a path of this tool.
-    pub fn parameters(
-        &self,
-        method: &Method,
-        path: &str,
-        tool: &Arc<Tool>,
-    ) -> Option<Vec<(String, String)>> {
-        let found = self.for_method(method).find_map(|routes| routes.exact.at(path).ok())?;
-        let parameters = found.params.iter().map(|(name, value)| (name.to_owned(), decode(value)));
-        Arc::ptr_eq(&found.value.tool, tool).then(|| parameters.collect())
+impl Route {
+    fn template(&self) -> &str {
+        self.tool.template().map_or("", |template| &template.text)
     }
+}
 
-    fn find(
-        &self,
-        method: &Method,
-        path: &str,
-        router: fn(&Routes) -> &Router<Arc<Route>>,
-    ) -> Option<&Route> {
-        self.for_method(method)
-            .find_map(|routes| router(routes).at(path).ok())
-            .map(|found| &**found.value)
-    }
-
-    /// Servers answer HEAD with their GET handler.
-    fn for_method(&self, method: &Method) -> impl Iterator<Item = &Routes> {
-        let fallback = (method == Method::HEAD).then(|| self.routes.get(&Method::GET));
-        self.routes.get(method).into_iter().chain(fallback.flatten())
-    }
+fn find<'r>(
+    routes: &'r HashMap<Method, Routes>,
+    method: &Method,
+    path: &str,
+    reading: &str,
+    fits: Fits,
+) -> Result<Option<&'r Route>, Halt> {
+    let mut accept =
+        |route: &'r Route| fits(&route.tool, reading).map(|fits| fits.then_some(route)).transpose();
+    // Servers answer HEAD with their GET handler.
+    let fallback = (method == Method::HEAD).then(|| routes.get(&Method::GET)).flatten();
+    (routes.get(method).into_iter().chain(fallback))
+        .find_map(|routes| routes.find(path.strip_prefix('/'), &mut accept))
+        .transpose()
 }

@@ -2,6 +2,7 @@
 
 mod functions;
 mod reads;
+mod scope;
 mod values;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -15,8 +16,11 @@ use http::request::Parts;
 use jiff::Timestamp;
 
 use self::reads::{DEEPEST, Fields, Reads};
+pub(crate) use self::scope::Scope;
 use self::values::Converter;
+use crate::fault::Fault;
 use crate::limits::Limits;
+use crate::needs::{Halt, Needs};
 use crate::normalize::{Arguments, Json, MediaType, alike, form};
 
 /// Stops a loop whose few steps each scan megabytes, which the cost does not count.
@@ -32,9 +36,11 @@ pub(crate) struct Condition {
 pub(crate) struct Inputs<'a> {
     pub head: &'a Parts,
     pub arguments: &'a Arguments,
+    /// In place of the head's.
+    pub query: Option<&'a Json>,
     pub path: &'a str,
-    pub call: &'a dyn Fn() -> Json,
-    pub agent: &'a Json,
+    /// Finds a variable that does not come from the agent.
+    pub lookup: &'a dyn Fn(&str) -> Option<Json>,
     pub now: Timestamp,
 }
 
@@ -45,12 +51,22 @@ pub(crate) enum ConditionError {
     Failed(String),
 }
 
+impl ConditionError {
+    /// `what` names the expression.
+    pub fn halt(self, what: &str) -> Halt {
+        match self {
+            Self::NeedsBody => Needs::Body.into(),
+            Self::Failed(why) => Fault::unchecked(what, &why).into(),
+        }
+    }
+}
+
 fn failed(cause: impl ToString) -> ConditionError {
     ConditionError::Failed(cause.to_string())
 }
 
 impl Condition {
-    pub fn compile(source: &str, limits: &Limits) -> Result<Self, String> {
+    pub fn compile(source: &str, scope: Scope, limits: &Limits) -> Result<Self, String> {
         if source.len() > limits.condition_length {
             return Err(format!("is longer than the limit of {} bytes", limits.condition_length));
         }
@@ -62,13 +78,44 @@ impl Condition {
                 |error: &cel::ParseError| format!("column {}: {}", error.pos.1, error.msg);
             errors.errors.first().map(describe).unwrap_or_default()
         })?;
-        let reads = Reads::prepare(&mut expression, &environment)?;
+        let reads = Reads::prepare(&mut expression, scope, &environment)?;
         Ok(Self { expression, reads, cost: limits.condition_cost })
     }
 
     /// Whether the answer can depend on how a server reads the path.
     pub fn reads_path(&self) -> bool {
-        self.reads.path || self.reads.call.is_some()
+        self.reads.path || self.may_read("call", "params")
+    }
+
+    pub fn reads(&self, variable: &str) -> bool {
+        self.reads.trusted(variable).is_some()
+    }
+
+    fn may_read(&self, variable: &str, field: &str) -> bool {
+        (self.reads.trusted(variable))
+            .is_some_and(|it| it.whole || it.named.iter().any(|name| name == field))
+    }
+
+    pub fn fields_of(&self, variable: &str) -> impl Iterator<Item = &String> {
+        self.reads.trusted(variable).into_iter().flat_map(|fields| &fields.named)
+    }
+
+    pub fn header_names(&self) -> impl Iterator<Item = &String> {
+        self.reads.headers.iter().flat_map(|fields| &fields.named)
+    }
+
+    /// Whether it depends only on who calls which tool.
+    pub fn is_about_caller(&self) -> bool {
+        let Reads { args, query, headers, now, trusted, .. } = &self.reads;
+        [args, query, headers].iter().all(|fields| fields.is_none())
+            && !(*now || self.reads_path())
+            && trusted.iter().all(|(name, _)| ["agent", "user", "call"].contains(name))
+    }
+
+    /// Whether it is the same for all of a pod's calls. Shadow mode can see another class.
+    pub fn is_constant(&self) -> bool {
+        self.is_about_caller()
+            && !(self.reads("user") || self.reads("call") || self.may_read("agent", "class"))
     }
 
     pub fn reads_address(&self) -> bool {
@@ -76,11 +123,23 @@ impl Condition {
     }
 
     pub fn holds(&self, inputs: &Inputs) -> Result<bool, ConditionError> {
+        match self.resolve(inputs)? {
+            Value::Bool(holds) => Ok(holds),
+            _ => Err(failed("it gives neither true nor false")),
+        }
+    }
+
+    pub fn value(&self, inputs: &Inputs) -> Result<Json, ConditionError> {
+        let json = values::to_json(&self.resolve(inputs)?);
+        json.as_ref().map(Json::of).ok_or_else(|| failed("it gives a value that JSON cannot hold"))
+    }
+
+    fn resolve(&self, inputs: &Inputs) -> Result<Value, ConditionError> {
         let documents = self.documents(inputs)?;
         let mut converter = Converter::new(self.cost, self.reads.expands_text);
         let mut variables: Vec<(&str, Box<dyn Val>)> = Vec::new();
         for (name, document, fields) in &documents {
-            let from_agent = !matches!(*name, "call" | "agent");
+            let from_agent = matches!(*name, "args" | "query" | "headers");
             let names = if from_agent { self.reads.names.as_slice() } else { &[] };
             variables.push((name, converter.project(document, fields, names)?));
         }
@@ -109,11 +168,7 @@ impl Condition {
             context.add_variable_as_val(name, value);
         }
         // Unlike `resolve_val`, this heeds the interrupt.
-        match Value::resolve(&self.expression, &context) {
-            Ok(Value::Bool(holds)) => Ok(holds),
-            Ok(_) => Err(failed("it gives neither true nor false")),
-            Err(error) => Err(failed(self.reads.describe(&error))),
-        }
+        Value::resolve(&self.expression, &context).map_err(|it| failed(self.reads.describe(&it)))
     }
 
     /// The map variables that the condition reads, each with the fields that it reads.
@@ -140,8 +195,8 @@ impl Condition {
             documents.push(("args", arguments, fields));
         }
         if let Some(fields) = &reads.query {
-            let query = inputs.head.uri.query().unwrap_or_default();
-            let query = form::parse(query.as_bytes()).map_err(failed)?;
+            let given = || form::parse(inputs.head.uri.query().unwrap_or_default().as_bytes());
+            let query = inputs.query.cloned().map_or_else(given, Ok).map_err(failed)?;
             match inputs.arguments {
                 Arguments::Unread if MediaType::of(&inputs.head.headers) == MediaType::Form => {
                     return Err(ConditionError::NeedsBody);
@@ -155,8 +210,11 @@ impl Condition {
         if let Some(fields) = &reads.headers {
             documents.push(("headers", headers(inputs.head, fields)?, fields));
         }
-        documents.extend(reads.call.iter().map(|fields| ("call", (inputs.call)(), fields)));
-        documents.extend(reads.agent.iter().map(|fields| ("agent", inputs.agent.clone(), fields)));
+        for (name, fields) in &reads.trusted {
+            let document = (inputs.lookup)(name)
+                .ok_or_else(|| failed(format!("there is no {name} to read")))?;
+            documents.push((name, document, fields));
+        }
         Ok(documents)
     }
 }
@@ -184,10 +242,5 @@ fn headers(head: &Parts, fields: &Fields) -> Result<Json, ConditionError> {
     if let Some(name) = fields.named.iter().find(is_repeated) {
         return Err(failed(format!("the header {name} is given twice")));
     }
-    let pairs = head.headers.iter();
-    form::to_json(
-        pairs
-            .map(|(name, value)| (name.as_str().into(), String::from_utf8_lossy(value.as_bytes()))),
-    )
-    .map_err(failed)
+    Ok(form::of_headers(head.headers.iter()).unwrap_or_else(Json::empty_object))
 }

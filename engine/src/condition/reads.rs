@@ -4,11 +4,12 @@
 use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue, operators};
 use cel::{Env, ExecutionError, IdedExpr};
 
+use super::Scope;
 use super::functions::{self, Pattern};
 
 /// Evaluation recurses, and a stack overflow cannot be caught.
 pub(super) const DEEPEST: u16 = 48;
-const VARIABLES: &str = "args, path, query, headers, call, agent and now";
+const SESSION_FIELDS: [&str; 4] = ["calls", "toolCalls", "denials", "tainted"];
 const CALL_FIELDS: [&str; 10] = [
     "server",
     "host",
@@ -37,8 +38,8 @@ pub(super) struct Reads {
     pub args: Option<Fields>,
     pub query: Option<Fields>,
     pub headers: Option<Fields>,
-    pub call: Option<Fields>,
-    pub agent: Option<Fields>,
+    /// The maps that do not come from the agent.
+    pub trusted: Vec<(&'static str, Fields)>,
     pub path: bool,
     pub now: bool,
     /// It calls a function that can make many times a text's size out of it.
@@ -50,10 +51,27 @@ pub(super) struct Reads {
 }
 
 impl Reads {
-    pub fn prepare(expression: &mut IdedExpr, environment: &Env) -> Result<Self, String> {
-        let mut walk = Walk { reads: Self::default(), locals: Vec::new(), depth: 0, environment };
+    pub fn prepare(
+        expression: &mut IdedExpr,
+        scope: Scope,
+        environment: &Env,
+    ) -> Result<Self, String> {
+        let mut walk =
+            Walk { scope, reads: Self::default(), locals: Vec::new(), depth: 0, environment };
         walk.visit(expression)?;
         Ok(walk.reads)
+    }
+
+    pub fn trusted(&self, name: &str) -> Option<&Fields> {
+        self.trusted.iter().find(|(own, _)| *own == name).map(|(_, fields)| fields)
+    }
+
+    fn trusted_mut(&mut self, name: &'static str) -> Result<&mut Fields, String> {
+        if self.trusted(name).is_none() {
+            self.trusted.push((name, Fields::default()));
+        }
+        let found = self.trusted.iter_mut().find(|(own, _)| *own == name);
+        found.map(|(_, fields)| fields).ok_or_else(|| format!("cannot read {name}"))
     }
 
     /// CEL's own messages can quote values, and so secrets.
@@ -70,6 +88,7 @@ impl Reads {
 }
 
 struct Walk<'a> {
+    scope: Scope,
     reads: Reads,
     /// The variables of enclosing loops.
     locals: Vec<String>,
@@ -140,6 +159,9 @@ impl Walk<'_> {
             Some(field) => Err(format!("{name} has no field {field}; it has {}", known.join(", "))),
             None => Ok(()),
         };
+        let Some(name) = self.scope.variables().find(|known| *known == name) else {
+            return self.other_name(name, field.is_none());
+        };
         let fields = match (name, &field) {
             ("headers", Some(field)) if field.contains(|letter: char| letter.is_uppercase()) => {
                 return Err(format!("write the header name {field} in lower case"));
@@ -153,18 +175,29 @@ impl Walk<'_> {
                 *(if name == "path" { &mut self.reads.path } else { &mut self.reads.now }) = true;
                 return Ok(());
             }
-            ("args", _) => &mut self.reads.args,
-            ("query", _) => &mut self.reads.query,
-            ("headers", _) => &mut self.reads.headers,
-            ("call", _) => one_of(&CALL_FIELDS).map(|()| &mut self.reads.call)?,
-            ("agent", _) => one_of(&AGENT_FIELDS).map(|()| &mut self.reads.agent)?,
-            (_, None) if self.environment.types().find_type(name).is_some() => return Ok(()),
-            _ => return Err(format!("there is no variable {name}; there are {VARIABLES}")),
+            ("now", _) => return Err("now is a timestamp, and has no fields".into()),
+            ("args", _) => self.reads.args.get_or_insert_default(),
+            ("query", _) => self.reads.query.get_or_insert_default(),
+            ("headers", _) => self.reads.headers.get_or_insert_default(),
+            ("call", _) => one_of(&CALL_FIELDS).and(self.reads.trusted_mut(name))?,
+            ("agent", _) => one_of(&AGENT_FIELDS).and(self.reads.trusted_mut(name))?,
+            ("session", _) => one_of(&SESSION_FIELDS).and(self.reads.trusted_mut(name))?,
+            _ => self.reads.trusted_mut(name)?,
         };
-        let fields = fields.get_or_insert_default();
         fields.whole |= field.is_none();
         fields.named.extend(field);
         Ok(())
+    }
+
+    fn other_name(&self, name: &str, may_be_type: bool) -> Result<(), String> {
+        let known: Vec<_> = self.scope.variables().collect();
+        match name {
+            _ if may_be_type && self.environment.types().find_type(name).is_some() => Ok(()),
+            "user" if known.contains(&"agent") => {
+                Err("there is a user only if the policy has spec.user".into())
+            }
+            _ => Err(format!("there is no variable {name}; there are {}", known.join(", "))),
+        }
     }
 
     fn call(&mut self, call: &mut CallExpr) -> Result<(), String> {

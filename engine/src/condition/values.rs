@@ -6,6 +6,8 @@ use cel::common::types::{
     CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt,
 };
 use cel::common::value::Val;
+use cel::objects::{Key, Value};
+use jiff::Timestamp;
 
 use super::reads::Fields;
 use super::{ConditionError, failed};
@@ -81,4 +83,27 @@ impl Converter {
             },
         })
     }
+}
+
+pub(super) fn to_json(value: &Value) -> Option<serde_json::Value> {
+    Some(match value {
+        Value::Null => serde_json::Value::Null,
+        Value::Bool(flag) => (*flag).into(),
+        Value::Int(number) => (*number).into(),
+        Value::UInt(number) => (*number).into(),
+        Value::Float(number) => serde_json::Number::from_f64(*number)?.into(),
+        Value::String(text) => text.as_str().into(),
+        Value::Timestamp(time) => {
+            Timestamp::from_microsecond(time.timestamp_micros()).ok()?.to_string().into()
+        }
+        Value::List(items) => items.iter().map(to_json).collect::<Option<_>>()?,
+        Value::Map(map) => {
+            let member = |(key, value): (&Key, &Value)| match key {
+                Key::String(key) => Some((key.as_str().to_owned(), to_json(value)?)),
+                _ => None,
+            };
+            map.map.iter().map(member).collect::<Option<_>>()?
+        }
+        _ => return None,
+    })
 }

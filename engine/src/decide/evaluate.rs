@@ -1,13 +1,16 @@
-//! Shows a call to a clause's `match` and to its condition.
+//! Shows a call to a clause's `match`, to conditions and to Rego.
+
+use std::sync::Arc;
 
 use serde_json::json;
 
 use super::{CheckResult, Hearing};
-use crate::NeedsBody;
-use crate::compile::{Clause, Subject};
+use crate::compile::{Clause, Compiled, Subject};
 use crate::condition::{Condition, ConditionError, Inputs};
-use crate::normalize::{Description, Json};
-use crate::policy::Protocol;
+use crate::fault::Fault;
+use crate::needs::Needs;
+use crate::normalize::{Arguments, Description, Json};
+use crate::rego::{Input, Module};
 use crate::score::Factors;
 
 /// A call under one policy's names and one set of labels.
@@ -17,6 +20,9 @@ pub(super) struct Guise<'a> {
     pub factors: Factors,
 }
 
+/// Finds `result` and `results`.
+type Extra<'a> = &'a dyn Fn(&str) -> Option<Json>;
+
 impl Hearing<'_> {
     pub(super) fn covers(&self, clause: &Clause, guise: Guise) -> bool {
         clause.matches(&self.subject(guise), &self.set.cluster)
@@ -25,6 +31,7 @@ impl Hearing<'_> {
     fn subject<'a>(&'a self, Guise { description, factors }: Guise<'a>) -> Subject<'a> {
         Subject {
             tool: description.and_then(Description::tool_name),
+            requested: self.call.requested.as_deref(),
             server: description.map(|description| description.server.name.as_str()),
             host: &self.place.origin.destination.host,
             method: &self.head.method,
@@ -32,31 +39,36 @@ impl Hearing<'_> {
         }
     }
 
+    /// Whether there is enough to go on. At best, only who is calling is known.
+    pub fn can_tell(&self, condition: &Condition) -> bool {
+        !self.at_best
+            || condition.is_about_caller() && (self.users.is_some() || !condition.reads("user"))
+    }
+
+    /// A policy judges the user of the tools that it lists, and a guardrail that of all.
+    pub fn user_objection(&self) -> Option<(&Arc<Compiled>, Fault)> {
+        self.users?.objection(|policy| {
+            self.set.is_judge(policy) && (!policy.grants() || self.listing(policy).is_some())
+        })
+    }
+
     /// Evaluates a condition for each guise and each reading of the path. One answer of `decisive`
     /// settles it: a rule needs one true, and an exception needs all.
     pub(super) fn evaluate<'a>(
         &self,
+        policy: &Compiled,
         condition: &Condition,
         guises: impl Iterator<Item = Guise<'a>>,
         decisive: bool,
-    ) -> Result<CheckResult, NeedsBody> {
+    ) -> Result<CheckResult, Needs> {
         let result = |holds| if holds { CheckResult::Applied } else { CheckResult::NotMet };
-        let readings = if condition.reads_path() { usize::MAX } else { 1 };
         for guise in guises {
-            for path in self.place.path.readings().take(readings) {
-                let parameters = if condition.reads_path() {
-                    self.parameters(guise.description, path)
-                } else {
-                    Some(Vec::new())
-                };
-                let Some(parameters) = parameters else { continue };
-                let call = || self.call_variable(self.subject(guise), &parameters);
-                let (head, arguments, agent, now) =
-                    (self.head, &self.call.arguments, &self.set.agent, self.now);
-                match condition.holds(&Inputs { head, arguments, path, call: &call, agent, now }) {
+            for holds in self.on_each_reading(policy, guise, condition, &|_| None, Condition::holds)
+            {
+                match holds {
                     Ok(holds) if holds == decisive => return Ok(result(holds)),
                     Ok(_) => {}
-                    Err(ConditionError::NeedsBody) => return Err(NeedsBody),
+                    Err(ConditionError::NeedsBody) => return Err(Needs::Body),
                     Err(ConditionError::Failed(why)) => return Ok(CheckResult::Failed(why)),
                 }
             }
@@ -64,37 +76,124 @@ impl Hearing<'_> {
         Ok(result(!decisive))
     }
 
-    /// Absent if this reading of the path does not lead to the tool.
-    fn parameters(
+    /// The value of one of a contract's expressions, which must not depend on how the path is read.
+    pub fn value(
         &self,
-        description: Option<&Description>,
-        path: &str,
-    ) -> Option<Vec<(String, String)>> {
-        match description {
-            Some(Description { policy, server, tool: Some(tool) })
-                if server.protocol == Protocol::Http =>
-            {
-                policy.site(&self.place.origin)?.parameters(&self.head.method, path, tool)
-            }
-            _ => Some(Vec::new()),
-        }
+        description: &Description,
+        expression: &Condition,
+        extra: Extra,
+    ) -> Result<Json, ConditionError> {
+        let guise = Guise { description: Some(description), factors: self.described_factors() };
+        let mut values =
+            self.on_each_reading(&description.policy, guise, expression, extra, Condition::value);
+        let ambiguous = || ConditionError::Failed("servers could read the path another way".into());
+        let first = values.next().ok_or_else(ambiguous)??;
+        values.try_fold(first, |first, other| {
+            if other?.text() == first.text() { Ok(first) } else { Err(ambiguous()) }
+        })
     }
 
-    fn call_variable(&self, subject: Subject, parameters: &[(String, String)]) -> Json {
-        let parameters: serde_json::Map<_, _> =
-            parameters.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
-        let call = json!({
-            "server": subject.server.unwrap_or_default(),
-            "host": subject.host.to_string(),
-            "method": subject.method.as_str(),
-            "tool": subject.tool.unwrap_or_default(),
-            "params": parameters,
-            "action": subject.factors.action,
-            "dataClass": subject.factors.data_class,
-            "domain": subject.factors.domain.map_or("none", |domain| domain.as_str()),
-            "irreversible": subject.factors.irreversible,
-            "environment": subject.factors.environment,
-        });
-        Json::from_canonical(call.to_string())
+    fn on_each_reading<T>(
+        &self,
+        policy: &Compiled,
+        guise: Guise,
+        condition: &Condition,
+        extra: Extra,
+        evaluate: fn(&Condition, &Inputs) -> T,
+    ) -> impl Iterator<Item = T> {
+        let readings = if condition.reads_path() { usize::MAX } else { 1 };
+        self.place.path.readings().take(readings).filter_map(move |path| {
+            let parameters = if condition.reads_path() {
+                parameters(guise.description, path)?
+            } else {
+                Vec::new()
+            };
+            let lookup = |name: &str| {
+                self.variable(policy, guise, &parameters, name).or_else(|| extra(name))
+            };
+            let (head, arguments, query) =
+                (self.head, &self.call.arguments, self.call.query.as_ref());
+            Some(evaluate(
+                condition,
+                &Inputs { head, arguments, query, path, now: self.now, lookup: &lookup },
+            ))
+        })
     }
+
+    pub fn variable_for(&self, description: &Description, name: &str) -> Option<Json> {
+        let guise = Guise { description: Some(description), factors: self.described_factors() };
+        let parameters = parameters(guise.description, &self.place.path.plain)?;
+        self.variable(&description.policy, guise, &parameters, name)
+    }
+
+    fn variable(
+        &self,
+        policy: &Compiled,
+        guise: Guise,
+        parameters: &[(String, String)],
+        name: &str,
+    ) -> Option<Json> {
+        Some(match name {
+            "agent" => self.set.agent.clone(),
+            "call" => call_variable(self.subject(guise), parameters),
+            "session" => self.set.session(self.ledger, self.call, self.now),
+            "user" => {
+                let identity = self.users.and_then(|users| users.identity(policy));
+                identity.map_or_else(Json::empty_object, |identity| identity.claims.clone())
+            }
+            _ => return None,
+        })
+    }
+
+    pub(super) fn ask_rego(
+        &self,
+        policy: &Compiled,
+        module: &Module,
+        factors: Factors,
+    ) -> Result<Option<Clause>, ConditionError> {
+        let arguments = match &self.call.arguments {
+            Arguments::Json(json) | Arguments::Form(json) if module.reads_arguments => json.clone(),
+            Arguments::Unread if module.reads_arguments => return Err(ConditionError::NeedsBody),
+            Arguments::Ambiguous(_) | Arguments::Opaque(_) if module.reads_arguments => {
+                return Err(ConditionError::Failed(
+                    "the body is not plainly JSON or a form".into(),
+                ));
+            }
+            _ => Json::empty_object(),
+        };
+        self.limits
+            .check_values(&arguments)
+            .map_err(|fault| ConditionError::Failed(fault.to_string()))?;
+        let own = self
+            .listing(policy)
+            .and_then(|listing| listing.tool.as_ref())
+            .filter(|tool| !tool.is_pattern());
+        let tool = own.map(|tool| tool.name.as_str()).or(self.call.name()).unwrap_or_default();
+        module
+            .answer(&Input { tool, agent: &self.set.workload, factors, arguments: &arguments })
+            .map_err(ConditionError::Failed)
+    }
+}
+
+/// Absent if this reading of the path does not lead to the tool.
+fn parameters(description: Option<&Description>, path: &str) -> Option<Vec<(String, String)>> {
+    let template = description.and_then(|description| description.tool.as_ref()?.template());
+    template.map_or(Some(Vec::new()), |template| template.parameters(path))
+}
+
+fn call_variable(subject: Subject, parameters: &[(String, String)]) -> Json {
+    let parameters: serde_json::Map<_, _> =
+        parameters.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
+    Json::of(&json!({
+        "server": subject.server.unwrap_or_default(),
+        "host": subject.host.to_string(),
+        "method": subject.method.as_str(),
+        "tool": subject.tool.filter(|name| !name.contains('*')).or(subject.requested).unwrap_or_default(),
+        "params": parameters,
+        "action": subject.factors.action,
+        "dataClass": subject.factors.data_class,
+        "domain": subject.factors.domain.map_or("none", |domain| domain.as_str()),
+        "irreversible": subject.factors.irreversible,
+        "environment": subject.factors.environment,
+    }))
 }

@@ -8,9 +8,12 @@ use jiff::Timestamp;
 
 use super::evaluate::Guise;
 use super::{Cause, Check, CheckResult, Verdict};
-use crate::NeedsBody;
 use crate::compile::{Clause, Compiled};
-use crate::labels::{Action, Decision};
+use crate::condition::ConditionError;
+use crate::contract::{Ledger, Users};
+use crate::labels::{Action, Decision, Posture};
+use crate::limits::Limits;
+use crate::needs::Needs;
 use crate::normalize::{Call, Description, Place, Standing};
 use crate::policy::Protocol;
 use crate::score::Factors;
@@ -24,6 +27,10 @@ pub(crate) struct Hearing<'a> {
     pub now: Timestamp,
     /// Ask how the call fares at best, over all arguments, as a tool list needs.
     pub at_best: bool,
+    /// Absent if it is not known who asks.
+    pub users: Option<&'a Users>,
+    pub ledger: Option<&'a Ledger>,
+    pub limits: &'a Limits,
 }
 
 /// What the policies have said so far.
@@ -45,13 +52,18 @@ impl Findings {
     }
 
     fn note(&mut self, policy: &Arc<Compiled>, clause: &Arc<Clause>, result: CheckResult) {
-        self.checks.push(Check { policy: policy.clone(), clause: clause.clone(), result });
+        self.checks.push(Check {
+            policy: policy.clone(),
+            clause: clause.clone(),
+            result,
+            read: None,
+        });
     }
 
-    fn into_verdict(self) -> Result<Option<Verdict>, NeedsBody> {
+    fn into_verdict(self) -> Result<Option<Verdict>, Needs> {
         let is_denied = self.strictest.as_ref().is_some_and(|it| it.decision == Decision::Deny);
         if self.needs_body && !is_denied {
-            return Err(NeedsBody);
+            return Err(Needs::Body);
         }
         Ok(self.strictest.map(|verdict| Verdict { checks: self.checks, ..verdict }))
     }
@@ -59,7 +71,7 @@ impl Findings {
 
 impl Hearing<'_> {
     /// Absent where no policy has anything to say, as for most of MCP's own traffic.
-    pub fn decide(&self) -> Result<Option<Verdict>, NeedsBody> {
+    pub fn decide(&self) -> Result<Option<Verdict>, Needs> {
         match &self.call.standing {
             Standing::Refused(fault) => Ok(Some(Verdict::fault(fault.clone()))),
             Standing::Tool => self.decide_tool(),
@@ -67,23 +79,24 @@ impl Hearing<'_> {
         }
     }
 
-    fn decide_tool(&self) -> Result<Option<Verdict>, NeedsBody> {
+    fn decide_tool(&self) -> Result<Option<Verdict>, Needs> {
         let mut findings = Findings::default();
         for policy in self.set.judges() {
             self.hear_posture(policy, &mut findings)?;
             self.hear_rules(policy, |_| true, &mut findings);
+            self.hear_rego(policy, &mut findings);
         }
         findings.into_verdict()
     }
 
     /// A namespace could call any path an MCP endpoint, and a DELETE there the end of a session. So
     /// unless a guardrail names the endpoint too, what it says about plain HTTP still holds.
-    fn decide_protocol(&self) -> Result<Option<Verdict>, NeedsBody> {
+    fn decide_protocol(&self) -> Result<Option<Verdict>, Needs> {
         let mut findings = Findings::default();
         for guardrail in self.set.guardrails() {
             match self.description(guardrail).map(|description| description.server.protocol) {
-                Some(Protocol::Mcp) => continue,
                 Some(Protocol::Http) => self.hear_posture(guardrail, &mut findings)?,
+                Some(_) => continue,
                 None => {}
             }
             self.hear_rules(guardrail, Clause::is_about_http, &mut findings);
@@ -96,14 +109,22 @@ impl Hearing<'_> {
     }
 
     /// The policy's description, if it lists the tool.
-    fn listing(&self, policy: &Compiled) -> Option<&Description> {
+    pub(super) fn listing(&self, policy: &Compiled) -> Option<&Description> {
         self.description(policy).filter(|description| description.tool.is_some())
     }
 
     /// The riskier label for each factor, across all that describe the call.
-    fn merged_factors(&self, policy: &Compiled) -> Factors {
-        let described = self.call.descriptions.iter().map(Description::factors);
-        let factors = described.fold(self.set.baseline, Factors::max);
+    pub fn described_factors(&self) -> Factors {
+        self.call
+            .descriptions
+            .iter()
+            .map(Description::factors)
+            .fold(self.set.baseline, Factors::max)
+    }
+
+    /// The labels by which one policy judges.
+    pub fn merged_factors(&self, policy: &Compiled) -> Factors {
+        let factors = self.described_factors();
         // A guardrail takes a namespace's word that a POST only reads, but not that a DELETE does.
         let method = &self.head.method;
         let speaks_for_itself = [Method::DELETE, Method::PUT, Method::PATCH].contains(method);
@@ -127,13 +148,10 @@ impl Hearing<'_> {
         labels.map(move |factors| Guise { description: Some(description), factors })
     }
 
-    fn hear_posture(
-        &self,
-        policy: &Arc<Compiled>,
-        findings: &mut Findings,
-    ) -> Result<(), NeedsBody> {
+    fn hear_posture(&self, policy: &Arc<Compiled>, findings: &mut Findings) -> Result<(), Needs> {
         let listing = self.listing(policy);
-        let Some(posture) = policy.posture.filter(|_| listing.is_some() || !policy.grants()) else {
+        let judges = |it: &Posture| *it != Posture::None && (listing.is_some() || !policy.grants());
+        let Some(posture) = policy.posture.filter(judges) else {
             return Ok(());
         };
         let merged = self.merged_factors(policy);
@@ -156,17 +174,20 @@ impl Hearing<'_> {
         policy: &'p Arc<Compiled>,
         guise: Guise,
         findings: &mut Findings,
-    ) -> Result<Option<&'p Arc<Clause>>, NeedsBody> {
+    ) -> Result<Option<&'p Arc<Clause>>, Needs> {
         let mut strictest: Option<&Arc<Clause>> = None;
         let tool = guise.description.and_then(Description::tool_name);
-        for clause in policy.exceptions.about(tool.into_iter()).filter(|it| self.covers(it, guise))
-        {
+        let names =
+            tool.into_iter().chain(self.call.requested.as_deref().filter(|_| tool.is_some()));
+        for clause in policy.exceptions.about(names).filter(|it| self.covers(it, guise)) {
             let result = match &clause.when {
                 _ if clause.expires.is_some_and(|end| self.now >= end) => CheckResult::Expired,
                 None => CheckResult::Applied,
-                Some(_) if self.at_best && clause.decision == Decision::Deny => CheckResult::NotMet,
-                Some(_) if self.at_best => CheckResult::Applied,
-                Some(condition) => self.evaluate(condition, [guise].into_iter(), false)?,
+                Some(when) if self.can_tell(when) => {
+                    self.evaluate(policy, when, [guise].into_iter(), false)?
+                }
+                Some(_) if clause.decision == Decision::Deny => CheckResult::NotMet,
+                Some(_) => CheckResult::Applied,
             };
             if result == CheckResult::Applied
                 && strictest.is_none_or(|other| clause.decision > other.decision)
@@ -190,7 +211,11 @@ impl Hearing<'_> {
     ) {
         let merged = self.merged_factors(policy);
         let tools = self.call.descriptions.iter().filter_map(Description::tool_name);
-        for rule in policy.rules.about(tools).filter(|rule| counts(rule)) {
+        for rule in policy
+            .rules
+            .about(tools.chain(self.call.requested.as_deref()))
+            .filter(|rule| counts(rule))
+        {
             let checked = self.check_rule(policy, rule, merged);
             findings.needs_body |= checked.is_err();
             let Ok(Some(result)) = checked else { continue };
@@ -202,9 +227,49 @@ impl Hearing<'_> {
                     let cause = Cause::FailedRule(rule.clone(), why.clone());
                     findings.add(policy, merged, Decision::Deny, cause);
                 }
-                CheckResult::NotMet | CheckResult::Expired => {}
+                _ => {}
             }
             findings.note(policy, rule, result);
+        }
+    }
+
+    fn hear_rego(&self, policy: &Arc<Compiled>, findings: &mut Findings) {
+        let Some(module) = policy.rego.as_ref().filter(|it| !(self.at_best && it.reads_arguments))
+        else {
+            return;
+        };
+        let factors = self.merged_factors(policy);
+        let is_alone = policy.posture == Some(Posture::None)
+            && (self.listing(policy).is_some() || !policy.grants());
+        match self.ask_rego(policy, module, factors) {
+            Ok(Some(answer)) => {
+                let answer = Arc::new(answer);
+                findings.note(policy, &answer, CheckResult::Applied);
+                if is_alone || answer.decision != Decision::Allow {
+                    findings.add(policy, factors, answer.decision, Cause::Rego(answer));
+                }
+            }
+            Ok(None) => {
+                findings.note(policy, &module.label, CheckResult::NotMet);
+                if is_alone {
+                    findings.add(
+                        policy,
+                        factors,
+                        Decision::Deny,
+                        Cause::Rego(module.label.clone()),
+                    );
+                }
+            }
+            Err(ConditionError::NeedsBody) => findings.needs_body = true,
+            Err(ConditionError::Failed(why)) => {
+                findings.note(policy, &module.label, CheckResult::Failed(why.clone()));
+                findings.add(
+                    policy,
+                    factors,
+                    Decision::Deny,
+                    Cause::FailedRule(module.label.clone(), why),
+                );
+            }
         }
     }
 
@@ -214,7 +279,7 @@ impl Hearing<'_> {
         policy: &Compiled,
         rule: &Clause,
         merged: Factors,
-    ) -> Result<Option<CheckResult>, NeedsBody> {
+    ) -> Result<Option<CheckResult>, Needs> {
         let descriptions = &self.call.descriptions;
         let undescribed =
             descriptions.is_empty().then_some(Guise { description: None, factors: merged });
@@ -230,8 +295,8 @@ impl Hearing<'_> {
         });
         Ok(Some(match &rule.when {
             None => CheckResult::Applied,
-            Some(_) if self.at_best => CheckResult::NotMet,
-            Some(condition) => self.evaluate(condition, guises, true)?,
+            Some(when) if self.can_tell(when) => self.evaluate(policy, when, guises, true)?,
+            Some(_) => CheckResult::NotMet,
         }))
     }
 }

@@ -24,17 +24,21 @@ pub enum Cause {
     Floor(Posture, Floor),
     Exception(Arc<Clause>),
     Rule(Arc<Clause>),
+    /// The answer of a policy's Rego module.
+    Rego(Arc<Clause>),
     /// A rule whose condition failed, and why.
     FailedRule(Arc<Clause>, String),
     Fault(Fault),
 }
 
-/// A rule or exception whose `match` covered the call.
+/// A rule or exception whose `match` covered the call, a precondition, or a Rego module.
 #[derive(Clone, Debug)]
 pub struct Check {
     pub policy: Arc<Compiled>,
     pub clause: Arc<Clause>,
     pub result: CheckResult,
+    /// The decision on a precondition's read.
+    pub read: Option<uuid::Uuid>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +46,10 @@ pub enum CheckResult {
     Applied,
     NotMet,
     Expired,
+    /// A precondition's test holds.
+    Met,
+    /// A dry run cannot tell.
+    NotChecked,
     Failed(String),
 }
 
@@ -63,7 +71,7 @@ impl Verdict {
             Cause::FailedRule(..) | Cause::Fault(_) => 1,
             Cause::Floor(..) => 2,
             Cause::Exception(_) => 3,
-            Cause::Rule(_) => 4,
+            Cause::Rule(_) | Cause::Rego(_) => 4,
         };
         (self.decision, help)
     }

@@ -2,8 +2,12 @@
 
 use std::sync::Arc;
 
+use http::request::Parts;
+use http::{HeaderName, HeaderValue};
+
 use super::Json;
 use crate::compile::{Compiled, Server, Tool};
+use crate::contract::Contract;
 use crate::fault::Fault;
 use crate::score::Factors;
 
@@ -11,7 +15,9 @@ use crate::score::Factors;
 pub struct Call {
     pub standing: Standing,
     pub arguments: Arguments,
-    /// The MCP tool name, where no policy lists it.
+    /// The query, where a contract has typed or added to it.
+    pub query: Option<Json>,
+    /// The tool's name, where the policies have only a pattern for it, or nothing.
     pub requested: Option<String>,
     /// The listed tool that `requested` looks like.
     pub resembles: Option<String>,
@@ -55,6 +61,10 @@ impl Description {
         self.tool.as_ref().map_or(self.server.factors, |tool| tool.factors)
     }
 
+    pub fn contract(&self) -> Option<&Arc<Contract>> {
+        self.tool.as_ref()?.contract.as_ref()
+    }
+
     pub fn tool_name(&self) -> Option<&str> {
         self.tool.as_ref().map(|tool| tool.name.as_str())
     }
@@ -74,6 +84,7 @@ impl Call {
         Self {
             standing,
             arguments: Arguments::None,
+            query: None,
             requested: None,
             resembles: None,
             descriptions,
@@ -84,6 +95,14 @@ impl Call {
         Self::new(Standing::Refused(fault), Vec::new())
     }
 
+    pub(crate) fn fault(&self) -> Fault {
+        if let Standing::Refused(fault) = &self.standing {
+            fault.clone()
+        } else {
+            Fault::internal()
+        }
+    }
+
     /// The server under the name that the pod's own policy gives it.
     pub fn server(&self) -> Option<&Arc<Server>> {
         self.descriptions.first().map(|description| &description.server)
@@ -91,6 +110,32 @@ impl Call {
 
     pub fn tool(&self) -> Option<&str> {
         self.descriptions.iter().find_map(Description::tool_name)
+    }
+
+    /// The headers that the tool declares to be part of what a call asks.
+    pub(crate) fn declared_headers<'a>(
+        &'a self,
+        head: &'a Parts,
+    ) -> impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)> {
+        let names = self
+            .descriptions
+            .iter()
+            .filter_map(|it| it.tool.as_ref())
+            .flat_map(|tool| &tool.headers);
+        names
+            .flat_map(|name| head.headers.get_all(name).into_iter().map(move |value| (name, value)))
+    }
+
+    /// The first contract that has a description or a version.
+    pub(crate) fn described_contract(&self) -> Option<&Contract> {
+        let mut contracts =
+            self.descriptions.iter().filter_map(Description::contract).map(Arc::as_ref);
+        contracts.find(|contract| contract.description.is_some() || contract.version.is_some())
+    }
+
+    /// What the server calls the tool.
+    pub fn name(&self) -> Option<&str> {
+        self.requested.as_deref().or(self.tool())
     }
 
     /// Every policy that lists the tool has to opt in. Where nothing is blocked, only guardrails count.

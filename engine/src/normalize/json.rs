@@ -4,6 +4,7 @@
 //! of the canonical text, in which keys are sorted, escapes are minimal and numbers are as written.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -60,6 +61,56 @@ impl Json {
     /// Takes text that is canonical already, as `serde_json::Value` prints it.
     pub(crate) fn from_canonical(text: String) -> Self {
         Self { span: 0..text.len(), document: Arc::new(text) }
+    }
+
+    pub fn of(value: &serde_json::Value) -> Self {
+        Self::from_canonical(value.to_string())
+    }
+
+    /// This object, with a member added or replaced.
+    pub fn with(&self, key: &str, value: &Self) -> Self {
+        let key = serde_json::Value::from(key).to_string();
+        let slice = |span| self.document.get(span).unwrap_or_default();
+        let mut spans = self.children(self.is_object());
+        let others = std::iter::from_fn(|| Some((slice(spans.next()?), slice(spans.next()?))));
+        let mut members: Vec<_> = others.filter(|(other, _)| *other != key).collect();
+        members.insert(members.partition_point(|(other, _)| **other < *key), (&key, value.text()));
+        let mut text = String::with_capacity(self.span.len() + key.len() + value.span.len() + 4);
+        for (key, value) in members {
+            text.extend([if text.is_empty() { "{" } else { "," }, key, ":", value]);
+        }
+        Self::from_canonical(text + "}")
+    }
+
+    /// This object with another's members. The error is a key that the two give different values.
+    pub(crate) fn joined(&self, other: &Self) -> Result<Self, String> {
+        let mut members: BTreeMap<_, _> = self.members().collect();
+        for (key, value) in other.members() {
+            if members
+                .insert(key.clone(), value.clone())
+                .is_some_and(|own| own.text() != value.text())
+            {
+                return Err(key.into());
+            }
+        }
+        let texts: Vec<_> = (members.iter())
+            .map(|(key, value)| format!("{}:{}", serde_json::Value::from(&**key), value.text()))
+            .collect();
+        Ok(Self::from_canonical(format!("{{{}}}", texts.join(","))))
+    }
+
+    /// A string's own text, or any other value's JSON, as a form or a path would carry it.
+    pub(crate) fn as_field(&self) -> Cow<'_, str> {
+        self.as_str().unwrap_or(self.text().into())
+    }
+
+    /// Whether it has more than `limit` values, which is what a tree of it would cost.
+    pub(crate) fn has_more_values_than(&self, limit: usize) -> bool {
+        fn take(json: &Json, left: usize) -> Option<usize> {
+            let mut inner = json.items().chain(json.members().map(|(_, value)| value));
+            inner.try_fold(left.checked_sub(1)?, |left, value| take(&value, left))
+        }
+        self.span.len() / 2 > limit && take(self, limit).is_none()
     }
 
     pub(crate) fn empty_object() -> Self {

@@ -32,6 +32,7 @@ const PROTOCOL_METHODS: [&str; 16] = [
 
 #[derive(Clone, Debug)]
 pub struct Message {
+    pub whole: Json,
     /// Present if the sender waits for an answer.
     pub id: Option<Json>,
     pub method: Option<Json>,
@@ -93,7 +94,18 @@ impl Message {
             None => Err(Fault::malformed("The body is not a JSON-RPC message.")),
             Some(method) => intent(&text(Some(method), "method")?, id.is_some(), params),
         });
-        Self { id: id.filter(|_| method.is_some()), method, intent }
+        Self { whole: message.clone(), id: id.filter(|_| method.is_some()), method, intent }
+    }
+
+    /// A field of the request's `_meta`.
+    pub fn meta(&self, key: &str) -> Option<Json> {
+        self.whole.get("params")?.get("_meta")?.get(key)
+    }
+
+    /// Whether it starts a task or asks about one, whose result would come as another's answer.
+    pub(crate) fn is_about_task(&self) -> bool {
+        self.method.as_ref().is_some_and(|method| method.text().starts_with("\"tasks/"))
+            || self.whole.get("params").and_then(|params| params.get("task")).is_some()
     }
 
     pub fn is_tool_call(&self) -> bool {
@@ -135,20 +147,20 @@ fn intent(method: &str, has_id: bool, params: Option<Json>) -> Result<Intent, Fa
     }
 }
 
-fn text(value: Option<&Json>, key: &str) -> Result<String, Fault> {
+pub(super) fn text(value: Option<&Json>, key: &str) -> Result<String, Fault> {
     (value.and_then(Json::as_str).map(Into::into))
         .ok_or_else(|| Fault::malformed(format!("The message's {key} must be a string.")))
 }
 
 /// An object's members, picked by name.
-struct Fields<const N: usize> {
-    found: [Option<Json>; N],
+pub(super) struct Fields<const N: usize> {
+    pub found: [Option<Json>; N],
     /// A second spelling of a name is a fault: Go would read that instead.
-    spelling: Result<(), Fault>,
-    has_others: bool,
+    pub spelling: Result<(), Fault>,
+    pub has_others: bool,
 }
 
-fn fields<const N: usize>(object: &Json, names: [&str; N]) -> Fields<N> {
+pub(super) fn fields<const N: usize>(object: &Json, names: [&str; N]) -> Fields<N> {
     let mut fields = Fields { found: [const { None }; N], spelling: Ok(()), has_others: false };
     for (key, value) in object.members() {
         if let Some((slot, _)) = fields.found.iter_mut().zip(names).find(|(_, name)| *name == key) {

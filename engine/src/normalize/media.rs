@@ -12,6 +12,7 @@ pub enum MediaType {
     Form,
     Multipart,
     EventStream,
+    Graphql,
     Other,
 }
 
@@ -23,6 +24,7 @@ impl MediaType {
         match name.trim_ascii().to_ascii_lowercase().as_slice() {
             b"" => Self::Absent,
             b"text/event-stream" => Self::EventStream,
+            b"application/graphql" => Self::Graphql,
             name if name.starts_with(b"application/x-www-form-urlencoded") => Self::Form,
             name if name.starts_with(b"multipart/") => Self::Multipart,
             name if name.ends_with(b"/json") || name.ends_with(b"+json") => Self::Json,

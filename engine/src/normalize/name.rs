@@ -33,7 +33,7 @@ pub(crate) fn alike(a: &str, b: &str) -> bool {
 }
 
 /// A tool's name as a person sees it: apart from case, spaces and look-alike letters.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Outline(String);
 
 impl Outline {

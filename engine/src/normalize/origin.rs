@@ -69,6 +69,23 @@ impl Host {
         spellings
     }
 
+    /// Only a policy's server can have such a host, as in `*.example.com`.
+    pub fn is_wildcard(&self) -> bool {
+        matches!(self, Self::Name(name) if name.starts_with('*'))
+    }
+
+    /// The wildcards that cover this host, longest first.
+    pub(crate) fn wildcards(&self) -> impl Iterator<Item = Self> {
+        let name = if let Self::Name(name) = self { name.as_str() } else { "" };
+        name.match_indices('.')
+            .filter_map(|(dot, _)| Some(Self::Name(format!("*{}", name.get(dot..)?))))
+    }
+
+    /// Whether this is the host, or a wildcard that covers it.
+    pub(crate) fn covers(&self, host: &Self) -> bool {
+        self == host || self.is_wildcard() && host.wildcards().any(|wildcard| wildcard == *self)
+    }
+
     pub fn is_loopback(&self) -> bool {
         match self {
             Self::Name(name) => name == "localhost",
@@ -137,6 +154,18 @@ pub struct Origin {
 impl Origin {
     pub fn default_port(tls: bool) -> u16 {
         if tls { 443 } else { 80 }
+    }
+
+    /// Where tools that never use the network are. No request can name port 0.
+    pub fn local() -> Self {
+        Self {
+            tls: false,
+            destination: Destination { host: Host::Name("localhost".into()), port: 0 },
+        }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.destination.port == 0
     }
 
     /// The origin that an absolute `http` or `https` URL names.

@@ -1,5 +1,7 @@
 //! A REST call's arguments: its JSON or form body.
 
+use std::collections::HashSet;
+
 use http::request::Parts;
 
 use super::json::JsonError;
@@ -36,6 +38,20 @@ pub(super) fn arguments(head: &Parts, body: &[u8], limits: &Limits) -> Result<Ar
         }
         Err(error) => Arguments::Opaque(error.into()),
     })
+}
+
+/// Many servers merge the query with the body, and they differ on which one wins.
+pub(super) fn check_distinct(head: &Parts, arguments: &Arguments) -> Result<(), Fault> {
+    let Some((query, body)) = head.uri.query().zip(arguments.json()) else { return Ok(()) };
+    let root = |name: &str| name.split('[').next().unwrap_or_default().to_owned();
+    let names: HashSet<_> =
+        form_urlencoded::parse(query.as_bytes()).map(|(name, _)| root(&name)).collect();
+    if body.members().any(|(name, _)| names.contains(&*name)) {
+        return Err(Fault::malformed(
+            "A field is in both the query and the body, so send it once.",
+        ));
+    }
+    Ok(())
 }
 
 /// A JSON string can hold `&amount=9`, or a whole multipart section.

@@ -1,5 +1,6 @@
 //! Policies as people write them.
 
+mod contract;
 mod document;
 mod file;
 mod selector;
@@ -10,6 +11,7 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::contract::*;
 pub use self::document::{SyntaxError, decode, documents};
 pub use self::file::{FileError, Manifest, find_manifests, read_file};
 pub use self::selector::Selector;

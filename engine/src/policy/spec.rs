@@ -1,9 +1,14 @@
 //! The fields of a policy. Their doc comments are what `kubectl explain` prints.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::Selector;
+use super::{
+    Budget, Compensation, Credentials, Expression, Idempotency, Precondition, Selector, Shaping,
+    User,
+};
 use crate::labels::{
     Action, AgentClass, DataClass, Decision, Domain, Environment, Mode, Posture, vocabulary,
 };
@@ -11,6 +16,14 @@ use crate::labels::{
 vocabulary!(Protocol {
     Http = "http",
     Mcp = "mcp",
+    Graphql = "graphql",
+    Local = "local",
+});
+
+vocabulary!(Operation {
+    Query = "query",
+    Mutation = "mutation",
+    Subscription = "subscription",
 });
 
 vocabulary!(Interception {
@@ -46,7 +59,7 @@ pub struct Spec {
     /// What kind of agent this is. It adds to the score of every call. A ToolPolicy's default is general.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent_class: Option<AgentClass>,
-    /// How risk turns into decisions. A ToolPolicy's default is balanced; a ClusterToolPolicy has none.
+    /// How risk turns into decisions. A ToolPolicy's default is balanced; a ClusterToolPolicy has no default. none leaves it all to rego.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub posture: Option<Posture>,
     /// enforce (the default), or shadow to record what would happen and block nothing.
@@ -73,6 +86,15 @@ pub struct Spec {
     /// Who decides escalated calls, and how long they wait. Of several policies, the strictest counts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval: Option<ApprovalSettings>,
+    /// How to verify the end user's token, whose claims conditions then see as user.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<Box<User>>,
+    /// Limits on what the pod may do in a window of time, and on loops.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<Budget>,
+    /// A Rego module that answers data.tooltrust.decision. It counts as one more rule.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rego: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -97,9 +119,10 @@ pub struct ApprovalSettings {
 pub struct Server {
     /// The server's name in rules, records and metrics.
     pub name: String,
-    /// http for a REST or gRPC API, or mcp.
+    /// http for a REST or gRPC API, mcp, graphql, or local for tools that never use the network.
     pub protocol: Protocol,
-    /// The MCP endpoint, or the base of the tools' paths. Starts with http:// or https://.
+    /// The MCP or GraphQL endpoint, or the base of the tools' paths. Starts with http:// or https://, and its host may start with *.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub url: String,
     /// The most sensitive data that the server's tools touch. A tool may state its own.
     pub data_class: DataClass,
@@ -109,6 +132,12 @@ pub struct Server {
     /// How to verify the server's certificate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tls: Option<Tls>,
+    /// A header from a Secret, which the sidecar adds and the agent never sees.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<Credentials>,
+    /// The longest wait for a result, such as 30s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<String>,
     /// The tools on this server. Any other is denied.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<Tool>,
@@ -124,15 +153,27 @@ pub struct Tls {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Tool {
-    /// The exact MCP tool name, or a name of your choice for an HTTP route.
+    /// The MCP tool or GraphQL field, in which * stands for any text; or a name of your choice for an HTTP route.
     pub name: String,
     /// The HTTP method. For http servers only.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
+    /// Several HTTP methods, in place of method.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub methods: Option<Vec<String>>,
     /// The path below the server's url, with {name} for one segment and {*name} for the rest. For http servers only.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
-    /// What the tool does. Required for MCP. For HTTP, GET and HEAD read, DELETE deletes and all else writes by default.
+    /// The only kind of operation that this is. For graphql servers only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operation: Option<Operation>,
+    /// A CEL condition over args, path, query and headers. Only calls for which it holds are this tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when: Option<String>,
+    /// Headers that are part of what a call asks, so that an approval holds for their values only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headers: Option<Vec<String>>,
+    /// What the tool does. Required for mcp and local. In GraphQL, mutations write and all else reads. For HTTP, GET and HEAD read, DELETE deletes and all else writes by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub action: Option<Action>,
     /// The data that the tool touches. The server's class by default.
@@ -147,6 +188,45 @@ pub struct Tool {
     /// Let the call switch protocols, as a WebSocket does. What follows the switch is not judged.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub upgrade: bool,
+    /// What the tool is for, shown in approvals and records.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    /// The contract's version. A caller that listed or named another is denied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// A JSON Schema that the arguments must fit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<serde_json::Map<String, serde_json::Value>>,
+    /// Arguments that the sidecar sets, each from CEL. A call with another value is denied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bind: Option<BTreeMap<String, Expression>>,
+    /// A header from a Secret, in place of the server's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<Box<Credentials>>,
+    /// Reads whose results must pass a test before the call runs.
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub preconditions: Vec<Precondition>,
+    /// Gives a repeat the first call's result, with no second effect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idempotency: Option<Box<Idempotency>>,
+    /// The longest wait for a result, in place of the server's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<String>,
+    /// What the agent may see of the result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<Box<Shaping>>,
+    /// Do not escalate this tool after an untrusted result.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub taint_exempt: bool,
+    /// The digest of the MCP tool's definition. If that changes, the tool is hidden and denied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pin: Option<String>,
+    /// The call that undoes this one. It is filled in and recorded, never run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compensation: Option<Box<Compensation>>,
+    /// What a call counts against a budget's cost: a number or CEL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Expression>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -170,7 +250,7 @@ pub struct Rule {
     /// The calls that the rule is about. All of them by default.
     #[serde(rename = "match", default, deserialize_with = "or_default")]
     pub matches: Match,
-    /// A CEL condition over args, path, query, headers, call, agent and now. If it fails, the call is denied.
+    /// A CEL condition over args, path, query, headers, call, agent, user, session and now. If it fails, the call is denied.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub when: Option<String>,
     /// The mildest decision for a matching call: audit, escalate or deny.

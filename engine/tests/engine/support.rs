@@ -8,9 +8,10 @@ use callward_engine::bundle::{Agent, Bundle};
 use callward_engine::fault::Fault;
 use callward_engine::labels::{Environment, Mode};
 use callward_engine::limits::Limits;
+use callward_engine::needs::Needs;
 use callward_engine::normalize::{Body, Request, origin_of};
 use callward_engine::policy::{FileError, read_file};
-use callward_engine::{Engine, Judgement, NeedsBody};
+use callward_engine::{Engine, Judgement};
 use http::request::Parts;
 use jiff::Timestamp;
 use serde_json::Value;
@@ -138,7 +139,7 @@ impl Pod {
     }
 
     /// Judges the request with `body` in place of its own.
-    pub fn judge_body(&self, request: &str, body: Body) -> Result<Judgement, NeedsBody> {
+    pub fn judge_body(&self, request: &str, body: Body) -> Result<Judgement, Needs> {
         let (head, _) = parse(request);
         let refuse = |fault: Fault| Ok(self.0.refuse(Default::default(), &fault, now()));
         origin_of(&head, false, None).map_or_else(refuse, |origin| {

@@ -2,14 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use callward_engine::Engine;
 use callward_engine::bundle::{Agent, Bundle};
 use callward_engine::decide::{Cause, Verdict};
 use callward_engine::labels::Environment;
-use callward_engine::normalize::{Body, Origin, Request};
 use callward_engine::policy::{Kind, Server, Tool};
+use callward_engine::{Engine, Rehearsal};
 use jiff::Timestamp;
-use serde_json::json;
 
 use super::census::Tally;
 use super::status::Place;
@@ -73,22 +71,9 @@ impl Overrides {
 }
 
 fn try_call(engine: &Engine, server: &Server, tool: &Tool) -> Option<Verdict> {
-    let path = tool.path.as_deref().unwrap_or_default().replace(['{', '}', '*'], "");
-    let url = format!("{}{path}", server.url.trim_end_matches('/'));
-    let call = http::Request::builder()
-        .method(tool.method.as_deref().unwrap_or("POST").to_uppercase().as_str())
-        .uri(url);
-    let (head, ()) = call.body(()).ok()?.into_parts();
-    let message =
-        json!({"id": 1, "method": "tools/call", "params": {"name": tool.name}}).to_string();
-    let body = if tool.path.is_some() { "" } else { &message };
-    let request = Request {
-        head: &head,
-        origin: &Origin::of_url(&head.uri)?,
-        announced_by: None,
-        body: Body::Whole(body.as_bytes()),
-    };
-    engine.judge(&request, Timestamp::now()).ok()?.decided.pop().map(|decided| decided.verdict)
+    let rehearsal =
+        Rehearsal { server: Some(&server.name), tool: &tool.name, ..Rehearsal::default() };
+    engine.rehearse(&rehearsal, Timestamp::now()).ok()?.decided.pop().map(|decided| decided.verdict)
 }
 
 fn overridden(verdict: &Verdict, tool: &Tool) -> Option<String> {

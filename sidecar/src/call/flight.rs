@@ -44,6 +44,7 @@ impl Drop for Flight {
                 status: self.status.map(u16::from),
                 duration,
                 error,
+                compensation: None,
             });
         }
     }

@@ -18,7 +18,7 @@ use std::time::Instant;
 use callward_engine::audit::Attempt;
 use callward_engine::fault::{Fault, Reason};
 use callward_engine::normalize::{self, Destination, Origin};
-use callward_engine::{Engine, Judgement, NeedsBody};
+use callward_engine::{Engine, Judgement};
 use futures::future::BoxFuture;
 use http::header::HOST;
 use http::request::Parts;
@@ -157,7 +157,7 @@ impl Exchange {
                     self.sidecar.metrics.decision_time.observe(started.elapsed().as_secs_f64());
                     return (engine, judgement);
                 }
-                Err(NeedsBody) => Box::pin(self.body.read_all(&self.sidecar, &self.head)).await,
+                Err(_) => Box::pin(self.body.read_all(&self.sidecar, &self.head)).await,
             }
         }
     }

@@ -1,0 +1,218 @@
+//! What the sidecar has to do to a call that passes, and to its result.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::request::Parts;
+use jiff::Timestamp;
+use serde_json::value::RawValue;
+use uuid::Uuid;
+
+use super::binding::Slot;
+use super::case::{Case, Particulars, Party};
+use super::ledger::later;
+use super::{Contract, Credential, Ledger, Outgoing, Shape};
+use crate::audit::{Digest, mask};
+use crate::compile::Server;
+use crate::condition::{ConditionError, Inputs};
+use crate::normalize::{Arguments, Body, Call, Json, Standing, form};
+use crate::policy::Protocol;
+
+#[derive(Debug, Default)]
+pub struct Effects {
+    /// With the server that it is for, which is then the one to dial.
+    pub credential: Option<(Arc<Server>, Arc<Credential>)>,
+    /// The body, uncompressed and with bound values, and its type if it had none.
+    pub body: Option<(Vec<u8>, Option<&'static str>)>,
+    /// The query, with bound values.
+    pub query: Option<String>,
+    pub timeout: Option<Duration>,
+    pub once: Option<Once>,
+    pub shapes: Vec<Arc<Shape>>,
+    pub undo: Option<Box<Undo>>,
+    /// Every policy's server here whose replies could echo a credential.
+    pub guarded: Vec<Arc<Server>>,
+    /// Whether some tool of this MCP server has a shaped result, which could come as any answer.
+    pub watches_answers: bool,
+    taints: Vec<(String, Duration)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Once {
+    pub key: Digest,
+    pub window: Duration,
+    /// Set if nothing is to be sent, and the agent gets this call's result.
+    pub repeat_of: Option<Uuid>,
+}
+
+impl Effects {
+    /// Whether the sidecar has to find the result in the reply.
+    pub fn follows_result(&self) -> bool {
+        self.timeout.is_some() || self.reads_result()
+    }
+
+    pub fn reads_result(&self) -> bool {
+        self.once.is_some() || !self.shapes.is_empty() || self.undo.is_some()
+    }
+
+    /// Call this before the agent gets any of the result. Tells whether there is a taint.
+    pub fn taint(&self, ledger: &mut Ledger, now: Timestamp) -> bool {
+        self.taints.iter().for_each(|(policy, time)| ledger.taint(policy, later(now, *time)));
+        !self.taints.is_empty()
+    }
+}
+
+impl Case<'_> {
+    pub fn add_effects(&self, call: &Call, found: Option<&Particulars>, effects: &mut Effects) {
+        effects.guarded = self.place.guarded().cloned().collect();
+        effects.watches_answers = self.place.is_mcp() && self.place.shapes_results();
+        if matches!(call.standing, Standing::Protocol) && effects.credential.is_none() {
+            let server = self.place.credentialed();
+            effects.credential = server.and_then(|it| Some((it.clone(), it.credential.clone()?)));
+        }
+        let Some(found) = found else { return };
+        for party in self.parties(call) {
+            let Party { description, contract, judges } = &party;
+            if effects.credential.is_none() {
+                effects.credential =
+                    contract.credential.clone().map(|it| (description.server.clone(), it));
+            }
+            if let Some(shape) = &contract.shape {
+                effects.shapes.push(shape.clone());
+                effects
+                    .taints
+                    .extend(shape.taint.map(|time| (description.policy.name.clone(), time)));
+            }
+            if *judges {
+                effects.timeout = effects.timeout.into_iter().chain(contract.timeout).min();
+                effects.undo = effects.undo.take().or_else(|| self.undo(&party, call));
+            }
+        }
+        if let Some((key, window)) = found.once {
+            effects.once = Some(Once { key, window, repeat_of: found.repeat_of });
+        }
+        if !found.added.is_empty() {
+            self.add_bound_values(call, found, effects);
+        }
+    }
+
+    fn add_bound_values(&self, call: &Call, found: &Particulars, effects: &mut Effects) {
+        let Body::Whole(body) = self.request.body else { return };
+        let has = |slot| found.added.iter().any(|(own, ..)| *own == slot);
+        let fields = |slot| {
+            let mut text = String::new();
+            let added = found.added.iter().filter(|(own, ..)| *own == slot);
+            added.for_each(|(_, name, value)| form::encode(name, value, &mut text));
+            text
+        };
+        if has(Slot::Query) {
+            let given = self.request.head.uri.query().filter(|query| !query.is_empty());
+            effects.query =
+                Some(given.map(|it| format!("{it}&")).unwrap_or_default() + &fields(Slot::Query));
+        }
+        if has(Slot::Form) {
+            let joint = if body.is_empty() { "" } else { "&" };
+            effects.body =
+                Some(([body, joint.as_bytes(), fields(Slot::Form).as_bytes()].concat(), None));
+        }
+        if let Some(arguments) = call.arguments.json().filter(|_| has(Slot::Json)) {
+            let whole = self.message.and_then(|message| {
+                Some(
+                    message
+                        .whole
+                        .with("params", &message.whole.get("params")?.with("arguments", arguments)),
+                )
+            });
+            let text = whole.as_ref().unwrap_or(arguments).text();
+            effects.body = Some((text.into(), body.is_empty().then_some("application/json")));
+        }
+    }
+
+    fn undo(&self, party: &Party, call: &Call) -> Option<Box<Undo>> {
+        party.contract.compensation.as_ref()?;
+        let hearing = self.hearing(call, false);
+        let variable = |name| Some((name, hearing.variable_for(&party.description, name)?));
+        let mut head = self.request.head.clone();
+        head.extensions.clear();
+        let server = party.description.server.clone();
+        let origin = if server.is_wildcard() { self.request.origin } else { &server.declared };
+        let (scheme, usual_port) = if origin.tls { ("https", ":443") } else { ("http", ":80") };
+        let address = origin.destination.to_string();
+        Some(Box::new(Undo {
+            base: format!("{scheme}://{}", address.strip_suffix(usual_port).unwrap_or(&address)),
+            server,
+            contract: party.contract.clone(),
+            head,
+            path: self.place.path.plain.clone(),
+            arguments: call.arguments.clone(),
+            query: call.query.clone(),
+            variables: ["call", "agent", "user", "session"]
+                .into_iter()
+                .filter_map(variable)
+                .collect(),
+            now: self.now,
+        }))
+    }
+}
+
+/// All that a compensation reads, but for the result.
+#[derive(Debug)]
+pub struct Undo {
+    server: Arc<Server>,
+    contract: Arc<Contract>,
+    base: String,
+    head: Parts,
+    path: String,
+    arguments: Arguments,
+    query: Option<Json>,
+    variables: Vec<(&'static str, Json)>,
+    now: Timestamp,
+}
+
+impl Undo {
+    /// The `compensation` of an outcome line. `result` is absent if it could not be read.
+    pub fn record(&self, result: Option<&Json>) -> Option<Box<RawValue>> {
+        let filled = self
+            .fill(result)
+            .unwrap_or_else(|error| Json::of(&serde_json::json!({"error": error})));
+        RawValue::from_string(filled.text().into()).ok()
+    }
+
+    fn fill(&self, result: Option<&Json>) -> Result<Json, String> {
+        let Self { server, head, path, arguments, now, .. } = self;
+        let draft = self.contract.compensation.as_ref().ok_or("there is none")?;
+        let tool = server.tools.named(&draft.tool).next().ok_or("its tool is not listed")?;
+        let lookup = |name: &str| match name {
+            "result" => result.cloned(),
+            _ => self.variables.iter().find(|(own, _)| *own == name).map(|(_, json)| json.clone()),
+        };
+        let inputs = Inputs {
+            head,
+            arguments,
+            query: self.query.as_ref(),
+            path,
+            now: *now,
+            lookup: &lookup,
+        };
+        let filled =
+            draft.fill(tool, |value| value.value(&inputs)).map_err(|error| match error {
+                ConditionError::Failed(why) => {
+                    format!("its arguments could not be worked out: {why}")
+                }
+                ConditionError::NeedsBody => "the call's body was not read".into(),
+            })?;
+        let filled = mask::json(&filled).ok_or("its arguments could not be masked")?;
+        let Outgoing { method, target, body } =
+            Outgoing::new(server, tool, &draft.tool, &filled)
+                .map_err(|name| format!("{name} cannot be part of a path"))?;
+        let record = serde_json::json!({
+            "server": server.name,
+            "tool": draft.tool,
+            "method": method.as_str(),
+            "url": format!("{}{target}", self.base),
+            "body": body.as_ref().map(Json::text),
+            "protocol": if tool.route.is_some() { Protocol::Http } else { server.protocol },
+        });
+        Ok(Json::of(&record).with("arguments", &filled))
+    }
+}
