@@ -92,6 +92,52 @@ spec:
                     type: integer
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              budgets:
+                description: Limits on what the pod may do in a window of time, and on loops.
+                items:
+                  properties:
+                    calls:
+                      description: The most calls.
+                      minimum: 0
+                      type: integer
+                    callsPerSession:
+                      description: >-
+                        The most calls in one claimed session. It needs calls, since an agent can claim
+                        a new session.
+                      minimum: 0
+                      type: integer
+                    callsPerTool:
+                      description: The most calls of any one tool.
+                      minimum: 0
+                      type: integer
+                    cost:
+                      description: The most that the calls' costs may add up to.
+                      type: number
+                    denials:
+                      description: After this many denials in a row, every call is denied until the window ends.
+                      minimum: 0
+                      type: integer
+                    name:
+                      description: Its name in records and metrics.
+                      type: string
+                    repeats:
+                      description: The most identical calls.
+                      minimum: 0
+                      type: integer
+                    tools:
+                      description: The tools that it counts; * stands for any text. All by default.
+                      items:
+                        type: string
+                      type: array
+                    window:
+                      description: The time that the limits are for, such as 1h.
+                      type: string
+                  required:
+                  - name
+                  - window
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               exceptions:
                 description: >-
                   An exception replaces this policy's posture decision for the tools that it
@@ -255,11 +301,15 @@ spec:
               posture:
                 description: >-
                   How risk turns into decisions. A ToolPolicy's default is balanced; a
-                  ClusterToolPolicy has none.
+                  ClusterToolPolicy has no default. none leaves it all to rego.
                 enum:
+                - none
                 - permissive
                 - balanced
                 - strict
+                type: string
+              rego:
+                description: A Rego module that answers data.tooltrust.decision. It counts as one more rule.
                 type: string
               rollout:
                 description: >-
@@ -348,8 +398,8 @@ spec:
                       type: string
                     when:
                       description: >-
-                        A CEL condition over args, path, query, headers, call, agent and now. If it
-                        fails, the call is denied.
+                        A CEL condition over args, path, query, headers, call, agent, user, session and
+                        now. If it fails, the call is denied.
                       type: string
                   required:
                   - name
@@ -361,6 +411,26 @@ spec:
                 description: The tool servers and their tools. A call to anything else is denied.
                 items:
                   properties:
+                    credentials:
+                      description: A header from a Secret, which the sidecar adds and the agent never sees.
+                      properties:
+                        header:
+                          description: The header to set. Authorization by default.
+                          type: string
+                        key:
+                          description: The key in that Secret.
+                          type: string
+                        prefix:
+                          description: "What goes before the value: \"Bearer \" for Authorization, and otherwise nothing."
+                          type: string
+                        secret:
+                          description: A Secret in the policy's namespace. It is mounted in the sidecar alone.
+                          type: string
+                      required:
+                      - secret
+                      - key
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     dataClass:
                       description: The most sensitive data that the server's tools touch. A tool may state its own.
                       enum:
@@ -381,10 +451,17 @@ spec:
                       description: The server's name in rules, records and metrics.
                       type: string
                     protocol:
-                      description: http for a REST or gRPC API, or mcp.
+                      description: >-
+                        http for a REST or gRPC API, mcp, graphql, or local for tools that never use
+                        the network.
                       enum:
                       - http
                       - mcp
+                      - graphql
+                      - local
+                      type: string
+                    timeout:
+                      description: The longest wait for a result, such as 30s.
                       type: string
                     tls:
                       description: How to verify the server's certificate.
@@ -404,8 +481,9 @@ spec:
                         properties:
                           action:
                             description: >-
-                              What the tool does. Required for MCP. For HTTP, GET and HEAD read, DELETE
-                              deletes and all else writes by default.
+                              What the tool does. Required for mcp and local. In GraphQL, mutations write and
+                              all else reads. For HTTP, GET and HEAD read, DELETE deletes and all else writes
+                              by default.
                             enum:
                             - read
                             - create
@@ -414,6 +492,55 @@ spec:
                             - delete
                             - grant
                             type: string
+                          arguments:
+                            description: A JSON Schema that the arguments must fit.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          bind:
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: >-
+                              Arguments that the sidecar sets, each from CEL. A call with another value is
+                              denied.
+                            type: object
+                          compensation:
+                            description: The call that undoes this one. It is filled in and recorded, never run.
+                            properties:
+                              arguments:
+                                additionalProperties:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                description: That tool's arguments, each as CEL over the call and its result.
+                                type: object
+                              tool:
+                                description: The tool that undoes this one, on the same server.
+                                type: string
+                            required:
+                            - tool
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          cost:
+                            description: "What a call counts against a budget's cost: a number or CEL."
+                            x-kubernetes-preserve-unknown-fields: true
+                          credentials:
+                            description: A header from a Secret, in place of the server's.
+                            properties:
+                              header:
+                                description: The header to set. Authorization by default.
+                                type: string
+                              key:
+                                description: The key in that Secret.
+                                type: string
+                              prefix:
+                                description: "What goes before the value: \"Bearer \" for Authorization, and otherwise nothing."
+                                type: string
+                              secret:
+                                description: A Secret in the policy's namespace. It is mounted in the sidecar alone.
+                                type: string
+                            required:
+                            - secret
+                            - key
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           dataClass:
                             description: The data that the tool touches. The server's class by default.
                             enum:
@@ -421,6 +548,9 @@ spec:
                             - internal
                             - restricted
                             - customer_pii
+                            type: string
+                          description:
+                            description: What the tool is for, shown in approvals and records.
                             type: string
                           domain:
                             description: The kind of system that the tool acts on. It adds to the score.
@@ -439,25 +569,130 @@ spec:
                             - payment
                             - approval
                             type: string
+                          headers:
+                            description: >-
+                              Headers that are part of what a call asks, so that an approval holds for their
+                              values only.
+                            items:
+                              type: string
+                            type: array
+                          idempotency:
+                            description: Gives a repeat the first call's result, with no second effect.
+                            properties:
+                              key:
+                                description: CEL for what makes two calls the same. The call's digest by default.
+                                x-kubernetes-preserve-unknown-fields: true
+                              window:
+                                description: How long a repeat gets the first result, such as 10m.
+                                type: string
+                            required:
+                            - window
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           irreversible:
                             description: The effect cannot be undone.
                             type: boolean
                           method:
                             description: The HTTP method. For http servers only.
                             type: string
+                          methods:
+                            description: Several HTTP methods, in place of method.
+                            items:
+                              type: string
+                            type: array
                           name:
-                            description: The exact MCP tool name, or a name of your choice for an HTTP route.
+                            description: >-
+                              The MCP tool or GraphQL field, in which * stands for any text; or a name of
+                              your choice for an HTTP route.
+                            type: string
+                          operation:
+                            description: The only kind of operation that this is. For graphql servers only.
+                            enum:
+                            - query
+                            - mutation
+                            - subscription
                             type: string
                           path:
                             description: >-
                               The path below the server's url, with {name} for one segment and {*name} for
                               the rest. For http servers only.
                             type: string
+                          pin:
+                            description: >-
+                              The digest of the MCP tool's definition. If that changes, the tool is hidden
+                              and denied.
+                            type: string
+                          preconditions:
+                            description: Reads whose results must pass a test before the call runs.
+                            items:
+                              properties:
+                                arguments:
+                                  additionalProperties:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: That tool's arguments, each as CEL.
+                                  type: object
+                                message:
+                                  description: What the agent is told when the test does not hold.
+                                  type: string
+                                name:
+                                  description: Its name in records and previews. Bindings read its result as results.NAME.
+                                  type: string
+                                test:
+                                  description: A CEL condition over result. Unless it holds, the call is denied.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                tool:
+                                  description: The read tool to call, on the same server.
+                                  type: string
+                              required:
+                              - name
+                              - tool
+                              - test
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                          result:
+                            description: What the agent may see of the result.
+                            properties:
+                              fields:
+                                description: The only fields to keep, such as id or owner.name.
+                                items:
+                                  type: string
+                                type: array
+                              redact:
+                                description: "What to mask: secrets, pii or both."
+                                items:
+                                  enum:
+                                  - secrets
+                                  - pii
+                                  type: string
+                                type: array
+                              taintFor:
+                                description: How long an untrusted result taints the pod. 15m by default.
+                                type: string
+                              untrusted:
+                                description: Mark the result as data, and then escalate the pod's calls other than reads.
+                                type: boolean
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          taintExempt:
+                            description: Do not escalate this tool after an untrusted result.
+                            type: boolean
+                          timeout:
+                            description: The longest wait for a result, in place of the server's.
+                            type: string
                           upgrade:
                             description: >-
                               Let the call switch protocols, as a WebSocket does. What follows the switch is
                               not judged.
                             type: boolean
+                          version:
+                            description: The contract's version. A caller that listed or named another is denied.
+                            type: string
+                          when:
+                            description: >-
+                              A CEL condition over args, path, query and headers. Only calls for which it
+                              holds are this tool.
+                            type: string
                         required:
                         - name
                         type: object
@@ -465,17 +700,42 @@ spec:
                       type: array
                     url:
                       description: >-
-                        The MCP endpoint, or the base of the tools' paths. Starts with http:// or
-                        https://.
+                        The MCP or GraphQL endpoint, or the base of the tools' paths. Starts with
+                        http:// or https://, and its host may start with *.
                       type: string
                   required:
                   - name
                   - protocol
-                  - url
                   - dataClass
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              user:
+                description: How to verify the end user's token, whose claims conditions then see as user.
+                properties:
+                  audience:
+                    description: What the token's aud must hold.
+                    type: string
+                  header:
+                    description: The header that holds the token. Callward-User-Token by default.
+                    type: string
+                  issuer:
+                    description: What the token's iss must be.
+                    type: string
+                  keys:
+                    description: The issuer's JSON Web Key Set, as text. Give this or keysUrl.
+                    type: string
+                  keysUrl:
+                    description: Where the issuer publishes its JSON Web Key Set. Give this or keys.
+                    type: string
+                  required:
+                    description: Deny this policy's tools to calls without a token.
+                    type: boolean
+                required:
+                - issuer
+                - audience
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             required:
             - podSelector
             type: object
@@ -688,6 +948,52 @@ spec:
                     type: integer
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              budgets:
+                description: Limits on what the pod may do in a window of time, and on loops.
+                items:
+                  properties:
+                    calls:
+                      description: The most calls.
+                      minimum: 0
+                      type: integer
+                    callsPerSession:
+                      description: >-
+                        The most calls in one claimed session. It needs calls, since an agent can claim
+                        a new session.
+                      minimum: 0
+                      type: integer
+                    callsPerTool:
+                      description: The most calls of any one tool.
+                      minimum: 0
+                      type: integer
+                    cost:
+                      description: The most that the calls' costs may add up to.
+                      type: number
+                    denials:
+                      description: After this many denials in a row, every call is denied until the window ends.
+                      minimum: 0
+                      type: integer
+                    name:
+                      description: Its name in records and metrics.
+                      type: string
+                    repeats:
+                      description: The most identical calls.
+                      minimum: 0
+                      type: integer
+                    tools:
+                      description: The tools that it counts; * stands for any text. All by default.
+                      items:
+                        type: string
+                      type: array
+                    window:
+                      description: The time that the limits are for, such as 1h.
+                      type: string
+                  required:
+                  - name
+                  - window
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               exceptions:
                 description: >-
                   An exception replaces this policy's posture decision for the tools that it
@@ -887,11 +1193,15 @@ spec:
               posture:
                 description: >-
                   How risk turns into decisions. A ToolPolicy's default is balanced; a
-                  ClusterToolPolicy has none.
+                  ClusterToolPolicy has no default. none leaves it all to rego.
                 enum:
+                - none
                 - permissive
                 - balanced
                 - strict
+                type: string
+              rego:
+                description: A Rego module that answers data.tooltrust.decision. It counts as one more rule.
                 type: string
               requireSidecar:
                 description: >-
@@ -985,8 +1295,8 @@ spec:
                       type: string
                     when:
                       description: >-
-                        A CEL condition over args, path, query, headers, call, agent and now. If it
-                        fails, the call is denied.
+                        A CEL condition over args, path, query, headers, call, agent, user, session and
+                        now. If it fails, the call is denied.
                       type: string
                   required:
                   - name
@@ -998,6 +1308,26 @@ spec:
                 description: The tool servers and their tools. A call to anything else is denied.
                 items:
                   properties:
+                    credentials:
+                      description: A header from a Secret, which the sidecar adds and the agent never sees.
+                      properties:
+                        header:
+                          description: The header to set. Authorization by default.
+                          type: string
+                        key:
+                          description: The key in that Secret.
+                          type: string
+                        prefix:
+                          description: "What goes before the value: \"Bearer \" for Authorization, and otherwise nothing."
+                          type: string
+                        secret:
+                          description: A Secret in the policy's namespace. It is mounted in the sidecar alone.
+                          type: string
+                      required:
+                      - secret
+                      - key
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     dataClass:
                       description: The most sensitive data that the server's tools touch. A tool may state its own.
                       enum:
@@ -1018,10 +1348,17 @@ spec:
                       description: The server's name in rules, records and metrics.
                       type: string
                     protocol:
-                      description: http for a REST or gRPC API, or mcp.
+                      description: >-
+                        http for a REST or gRPC API, mcp, graphql, or local for tools that never use
+                        the network.
                       enum:
                       - http
                       - mcp
+                      - graphql
+                      - local
+                      type: string
+                    timeout:
+                      description: The longest wait for a result, such as 30s.
                       type: string
                     tls:
                       description: How to verify the server's certificate.
@@ -1041,8 +1378,9 @@ spec:
                         properties:
                           action:
                             description: >-
-                              What the tool does. Required for MCP. For HTTP, GET and HEAD read, DELETE
-                              deletes and all else writes by default.
+                              What the tool does. Required for mcp and local. In GraphQL, mutations write and
+                              all else reads. For HTTP, GET and HEAD read, DELETE deletes and all else writes
+                              by default.
                             enum:
                             - read
                             - create
@@ -1051,6 +1389,55 @@ spec:
                             - delete
                             - grant
                             type: string
+                          arguments:
+                            description: A JSON Schema that the arguments must fit.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          bind:
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                            description: >-
+                              Arguments that the sidecar sets, each from CEL. A call with another value is
+                              denied.
+                            type: object
+                          compensation:
+                            description: The call that undoes this one. It is filled in and recorded, never run.
+                            properties:
+                              arguments:
+                                additionalProperties:
+                                  x-kubernetes-preserve-unknown-fields: true
+                                description: That tool's arguments, each as CEL over the call and its result.
+                                type: object
+                              tool:
+                                description: The tool that undoes this one, on the same server.
+                                type: string
+                            required:
+                            - tool
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          cost:
+                            description: "What a call counts against a budget's cost: a number or CEL."
+                            x-kubernetes-preserve-unknown-fields: true
+                          credentials:
+                            description: A header from a Secret, in place of the server's.
+                            properties:
+                              header:
+                                description: The header to set. Authorization by default.
+                                type: string
+                              key:
+                                description: The key in that Secret.
+                                type: string
+                              prefix:
+                                description: "What goes before the value: \"Bearer \" for Authorization, and otherwise nothing."
+                                type: string
+                              secret:
+                                description: A Secret in the policy's namespace. It is mounted in the sidecar alone.
+                                type: string
+                            required:
+                            - secret
+                            - key
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           dataClass:
                             description: The data that the tool touches. The server's class by default.
                             enum:
@@ -1058,6 +1445,9 @@ spec:
                             - internal
                             - restricted
                             - customer_pii
+                            type: string
+                          description:
+                            description: What the tool is for, shown in approvals and records.
                             type: string
                           domain:
                             description: The kind of system that the tool acts on. It adds to the score.
@@ -1076,25 +1466,130 @@ spec:
                             - payment
                             - approval
                             type: string
+                          headers:
+                            description: >-
+                              Headers that are part of what a call asks, so that an approval holds for their
+                              values only.
+                            items:
+                              type: string
+                            type: array
+                          idempotency:
+                            description: Gives a repeat the first call's result, with no second effect.
+                            properties:
+                              key:
+                                description: CEL for what makes two calls the same. The call's digest by default.
+                                x-kubernetes-preserve-unknown-fields: true
+                              window:
+                                description: How long a repeat gets the first result, such as 10m.
+                                type: string
+                            required:
+                            - window
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           irreversible:
                             description: The effect cannot be undone.
                             type: boolean
                           method:
                             description: The HTTP method. For http servers only.
                             type: string
+                          methods:
+                            description: Several HTTP methods, in place of method.
+                            items:
+                              type: string
+                            type: array
                           name:
-                            description: The exact MCP tool name, or a name of your choice for an HTTP route.
+                            description: >-
+                              The MCP tool or GraphQL field, in which * stands for any text; or a name of
+                              your choice for an HTTP route.
+                            type: string
+                          operation:
+                            description: The only kind of operation that this is. For graphql servers only.
+                            enum:
+                            - query
+                            - mutation
+                            - subscription
                             type: string
                           path:
                             description: >-
                               The path below the server's url, with {name} for one segment and {*name} for
                               the rest. For http servers only.
                             type: string
+                          pin:
+                            description: >-
+                              The digest of the MCP tool's definition. If that changes, the tool is hidden
+                              and denied.
+                            type: string
+                          preconditions:
+                            description: Reads whose results must pass a test before the call runs.
+                            items:
+                              properties:
+                                arguments:
+                                  additionalProperties:
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  description: That tool's arguments, each as CEL.
+                                  type: object
+                                message:
+                                  description: What the agent is told when the test does not hold.
+                                  type: string
+                                name:
+                                  description: Its name in records and previews. Bindings read its result as results.NAME.
+                                  type: string
+                                test:
+                                  description: A CEL condition over result. Unless it holds, the call is denied.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                tool:
+                                  description: The read tool to call, on the same server.
+                                  type: string
+                              required:
+                              - name
+                              - tool
+                              - test
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                          result:
+                            description: What the agent may see of the result.
+                            properties:
+                              fields:
+                                description: The only fields to keep, such as id or owner.name.
+                                items:
+                                  type: string
+                                type: array
+                              redact:
+                                description: "What to mask: secrets, pii or both."
+                                items:
+                                  enum:
+                                  - secrets
+                                  - pii
+                                  type: string
+                                type: array
+                              taintFor:
+                                description: How long an untrusted result taints the pod. 15m by default.
+                                type: string
+                              untrusted:
+                                description: Mark the result as data, and then escalate the pod's calls other than reads.
+                                type: boolean
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          taintExempt:
+                            description: Do not escalate this tool after an untrusted result.
+                            type: boolean
+                          timeout:
+                            description: The longest wait for a result, in place of the server's.
+                            type: string
                           upgrade:
                             description: >-
                               Let the call switch protocols, as a WebSocket does. What follows the switch is
                               not judged.
                             type: boolean
+                          version:
+                            description: The contract's version. A caller that listed or named another is denied.
+                            type: string
+                          when:
+                            description: >-
+                              A CEL condition over args, path, query and headers. Only calls for which it
+                              holds are this tool.
+                            type: string
                         required:
                         - name
                         type: object
@@ -1102,17 +1597,42 @@ spec:
                       type: array
                     url:
                       description: >-
-                        The MCP endpoint, or the base of the tools' paths. Starts with http:// or
-                        https://.
+                        The MCP or GraphQL endpoint, or the base of the tools' paths. Starts with
+                        http:// or https://, and its host may start with *.
                       type: string
                   required:
                   - name
                   - protocol
-                  - url
                   - dataClass
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              user:
+                description: How to verify the end user's token, whose claims conditions then see as user.
+                properties:
+                  audience:
+                    description: What the token's aud must hold.
+                    type: string
+                  header:
+                    description: The header that holds the token. Callward-User-Token by default.
+                    type: string
+                  issuer:
+                    description: What the token's iss must be.
+                    type: string
+                  keys:
+                    description: The issuer's JSON Web Key Set, as text. Give this or keysUrl.
+                    type: string
+                  keysUrl:
+                    description: Where the issuer publishes its JSON Web Key Set. Give this or keys.
+                    type: string
+                  required:
+                    description: Deny this policy's tools to calls without a token.
+                    type: boolean
+                required:
+                - issuer
+                - audience
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
@@ -1319,12 +1839,15 @@ spec:
                     type: string
                   contract:
                     description: >-
-                      A digest of the tool's labels and the terms. If they change, the approval no
-                      longer counts.
+                      A digest of the tool's labels and contract, the end user and the terms. If they
+                      change, the approval no longer counts.
                     type: string
                   cut:
                     description: Something above was too long to show whole. The audit record has all of it.
                     type: boolean
+                  description:
+                    description: What the policy says the tool is for.
+                    type: string
                   digest:
                     description: A digest of the exact call. The approval is for no other.
                     type: string
@@ -1360,11 +1883,17 @@ spec:
                       - points
                       type: object
                     type: array
+                  headers:
+                    description: The headers that the tool declares, as JSON.
+                    type: string
                   policy:
                     description: The policy that escalated it.
                     type: string
                   policyVersion:
                     description: That policy's version.
+                    type: string
+                  preview:
+                    description: "The results of the tool's preconditions, as JSON: the state that the call would act on."
                     type: string
                   query:
                     description: The query, as JSON.
@@ -1408,6 +1937,12 @@ spec:
                     type: object
                   tool:
                     description: The tool's name in the policy.
+                    type: string
+                  user:
+                    description: The verified end user on whose behalf the agent calls.
+                    type: string
+                  version:
+                    description: The version of the tool's contract.
                     type: string
                 required:
                 - server

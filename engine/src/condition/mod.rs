@@ -36,6 +36,8 @@ pub(crate) struct Condition {
 pub(crate) struct Inputs<'a> {
     pub head: &'a Parts,
     pub arguments: &'a Arguments,
+    /// The arguments hold the query's fields too.
+    pub is_joined: bool,
     /// In place of the head's.
     pub query: Option<&'a Json>,
     pub path: &'a str,
@@ -85,6 +87,10 @@ impl Condition {
     /// Whether the answer can depend on how a server reads the path.
     pub fn reads_path(&self) -> bool {
         self.reads.path || self.may_read("call", "params")
+    }
+
+    pub fn reads_arguments(&self) -> bool {
+        self.reads.args.is_some()
     }
 
     pub fn reads(&self, variable: &str) -> bool {
@@ -188,7 +194,7 @@ impl Condition {
                 }
                 Arguments::Opaque(fault) => return Err(failed(fault)),
             };
-            if let Some(query) = inputs.head.uri.query() {
+            if let Some(query) = inputs.head.uri.query().filter(|_| !inputs.is_joined) {
                 let query = form::parse(query.as_bytes()).map_err(failed)?;
                 check_one_source(fields, &arguments, reads.query.as_ref(), &query)?;
             }
@@ -201,9 +207,10 @@ impl Condition {
                 Arguments::Unread if MediaType::of(&inputs.head.headers) == MediaType::Form => {
                     return Err(ConditionError::NeedsBody);
                 }
-                arguments => (arguments.json().into_iter()).try_for_each(|body| {
-                    check_one_source(fields, &query, reads.args.as_ref(), body)
-                })?,
+                arguments => (arguments.json().into_iter().filter(|_| !inputs.is_joined))
+                    .try_for_each(|body| {
+                        check_one_source(fields, &query, reads.args.as_ref(), body)
+                    })?,
             }
             documents.push(("query", query, fields));
         }

@@ -3,6 +3,8 @@
 use super::binding::Carrier;
 use super::case::{Case, Particulars, Party};
 use super::schema::invalid;
+use crate::condition::Condition;
+use crate::decide::Extra;
 use crate::fault::{Fault, Reason};
 use crate::needs::{Halt, Needs};
 use crate::normalize::{Arguments, Call, Json};
@@ -29,7 +31,8 @@ impl Case<'_> {
             self.check_version(party, call)?;
             self.check_pin(party, call, found)?;
         }
-        if contract.idempotency.is_some() && matches!(call.arguments, Arguments::Unread) {
+        let reads_body = contract.idempotency.is_some() || contract.compensation.is_some();
+        if reads_body && matches!(call.arguments, Arguments::Unread) {
             return Err(Needs::Body.into());
         }
         if let Some(schema) = contract.schema.as_ref().filter(|_| server.protocol == Protocol::Http)
@@ -43,9 +46,16 @@ impl Case<'_> {
         self.bind(party, false, call, found)
     }
 
-    pub(super) fn parameters(&self, party: &Party) -> Vec<(String, String)> {
-        let template = party.description.tool.as_ref().and_then(|tool| tool.template());
-        template.and_then(|it| it.parameters(&self.place.path.plain)).unwrap_or_default()
+    /// A contract vouches for one value of each, so every server must read the same.
+    fn parameters(&self, party: &Party) -> Result<Vec<(String, String)>, Fault> {
+        let Some(template) = party.description.tool.as_ref().and_then(|tool| tool.template())
+        else {
+            return Ok(Vec::new());
+        };
+        let mut readings = self.place.path.readings().filter_map(|path| template.parameters(path));
+        let first = readings.next().unwrap_or_default();
+        let detail = "A parameter of the path could be read in two ways, so write it plainly.";
+        if readings.all(|other| other == first) { Ok(first) } else { Err(Fault::malformed(detail)) }
     }
 
     pub(super) fn bind(
@@ -68,12 +78,11 @@ impl Case<'_> {
                     None,
                 )?,
             };
-            binding
-                .constant
-                .iter()
-                .for_each(|constant| drop(constant.get_or_init(|| value.clone())));
+            if let Some(constant) = &binding.constant {
+                constant.get_or_init(|| value.clone());
+            }
             let (head, protocol) = (self.request.head, self.place.protocol());
-            let carrier = Carrier { head, protocol, parameters: &self.parameters(party) };
+            let carrier = Carrier { head, protocol, parameters: &self.parameters(party)? };
             let slot = binding.apply(&value, call, &carrier)?;
             found.added.extend(slot.map(|slot| (slot, binding.name.clone(), value)));
         }
@@ -84,6 +93,17 @@ impl Case<'_> {
         let Some(schema) = party.contract.schema.as_ref().filter(|_| party.judges) else {
             return Ok(());
         };
+        Ok(schema.check(&self.joined(party, call, |name| schema.names(name))?, self.limits)?)
+    }
+
+    /// The arguments as an MCP tool would get them: a REST call's body, its query, and those
+    /// parameters of its path that `counts`.
+    pub(super) fn joined(
+        &self,
+        party: &Party,
+        call: &Call,
+        counts: impl Fn(&str) -> Result<bool, Fault>,
+    ) -> Result<Json, Halt> {
         let mut all = match &call.arguments {
             Arguments::Json(json) | Arguments::Form(json) => json.clone(),
             Arguments::None => Json::empty_object(),
@@ -94,20 +114,42 @@ impl Case<'_> {
                 );
             }
         };
-        if all.is_object() && party.description.server.protocol == Protocol::Http {
-            let mut path = serde_json::Map::new();
-            for (name, value) in self.parameters(party) {
-                path.extend(schema.names(&name)?.then(|| (name, value.into())));
-            }
-            let path =
-                (!path.is_empty()).then(|| schema.typed(&Json::of(&path.into()))).transpose()?;
-            for outside in call.query.iter().chain(&path) {
-                all = all
-                    .joined(outside)
-                    .map_err(|name| invalid(&format!("{name} is given twice, with two values")))?;
-            }
+        if !all.is_object() || party.description.server.protocol != Protocol::Http {
+            return Ok(all);
         }
-        Ok(schema.check(&all, self.limits)?)
+        let mut path = serde_json::Map::new();
+        for (name, value) in self.parameters(party)? {
+            path.extend(counts(&name)?.then(|| (name, value.into())));
+        }
+        let path = (!path.is_empty()).then(|| Json::of(&path.into()));
+        let typed = |path: Json| {
+            party.contract.schema.as_ref().map_or(Ok(path.clone()), |it| it.typed(&path))
+        };
+        for outside in call.query_of(self.request.head)?.iter().chain(&path.map(typed).transpose()?)
+        {
+            all = all
+                .joined(outside)
+                .map_err(|name| invalid(&format!("{name} is given twice, with two values")))?;
+        }
+        Ok(all)
+    }
+
+    /// Evaluates one of a contract's expressions.
+    pub(super) fn value(
+        &self,
+        party: &Party,
+        call: &Call,
+        what: &str,
+        expression: &Condition,
+        found: &Particulars,
+        result: Option<&Json>,
+    ) -> Result<Json, Halt> {
+        let joined = expression.reads_arguments().then(|| self.joined(party, call, |_| Ok(true)));
+        let joined = joined.transpose()?.map(Arguments::Json);
+        let extra = Extra { joined: joined.as_ref(), result, results: found.results.as_ref() };
+        self.hearing(call, false)
+            .value(&party.description, expression, extra)
+            .map_err(|it| it.halt(what))
     }
 
     pub(super) fn add_cost(

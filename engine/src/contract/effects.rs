@@ -144,7 +144,9 @@ impl Case<'_> {
             contract: party.contract.clone(),
             head,
             path: self.place.path.plain.clone(),
-            arguments: call.arguments.clone(),
+            arguments: self
+                .joined(party, call, |_| Ok(true))
+                .map_or(Arguments::Unread, Arguments::Json),
             query: call.query.clone(),
             variables: ["call", "agent", "user", "session"]
                 .into_iter()
@@ -189,6 +191,7 @@ impl Undo {
         let inputs = Inputs {
             head,
             arguments,
+            is_joined: true,
             query: self.query.as_ref(),
             path,
             now: *now,
@@ -199,7 +202,7 @@ impl Undo {
                 ConditionError::Failed(why) => {
                     format!("its arguments could not be worked out: {why}")
                 }
-                ConditionError::NeedsBody => "the call's body was not read".into(),
+                ConditionError::NeedsBody => "the call's body has no fields".into(),
             })?;
         let filled = mask::json(&filled).ok_or("its arguments could not be masked")?;
         let Outgoing { method, target, body } =

@@ -10,7 +10,7 @@ use super::{Contract, Ledger, Probe, Users};
 use crate::Engine;
 use crate::audit::Digest;
 use crate::compile::{Clause, Server, Tool};
-use crate::decide::{Check, CheckResult, Hearing};
+use crate::decide::{Check, CheckResult, Extra, Hearing};
 use crate::fault::{Fault, Reason};
 use crate::labels::Decision;
 use crate::needs::{Halt, Needs};
@@ -166,7 +166,7 @@ impl Hearing<'_> {
             let bindings =
                 description.contract().into_iter().flat_map(|contract| &contract.bindings);
             (bindings.filter(|binding| self.can_tell(&binding.value)))
-                .all(|binding| self.value(description, &binding.value, &|_| None).is_ok())
+                .all(|binding| self.value(description, &binding.value, Extra::default()).is_ok())
         })
     }
 }

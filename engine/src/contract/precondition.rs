@@ -67,22 +67,6 @@ pub(crate) fn check_references(
 }
 
 impl Case<'_> {
-    /// Evaluates one of a contract's expressions.
-    pub(super) fn value(
-        &self,
-        party: &Party,
-        call: &Call,
-        what: &str,
-        expression: &Condition,
-        found: &Particulars,
-        result: Option<&Json>,
-    ) -> Result<Json, Halt> {
-        let extra =
-            |name: &str| if name == "result" { result.cloned() } else { found.results.clone() };
-        let value = self.hearing(call, false).value(&party.description, expression, &extra);
-        value.map_err(|error| error.halt(what))
-    }
-
     pub(super) fn check_preconditions(
         &self,
         party: &Party,

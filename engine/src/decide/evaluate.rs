@@ -20,8 +20,14 @@ pub(super) struct Guise<'a> {
     pub factors: Factors,
 }
 
-/// Finds `result` and `results`.
-type Extra<'a> = &'a dyn Fn(&str) -> Option<Json>;
+/// What a contract's expression sees beyond a rule's.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Extra<'a> {
+    /// The body's, the query's and the path's, as one object.
+    pub joined: Option<&'a Arguments>,
+    pub result: Option<&'a Json>,
+    pub results: Option<&'a Json>,
+}
 
 impl Hearing<'_> {
     pub(super) fn covers(&self, clause: &Clause, guise: Guise) -> bool {
@@ -63,7 +69,8 @@ impl Hearing<'_> {
     ) -> Result<CheckResult, Needs> {
         let result = |holds| if holds { CheckResult::Applied } else { CheckResult::NotMet };
         for guise in guises {
-            for holds in self.on_each_reading(policy, guise, condition, &|_| None, Condition::holds)
+            for holds in
+                self.on_each_reading(policy, guise, condition, Extra::default(), Condition::holds)
             {
                 match holds {
                     Ok(holds) if holds == decisive => return Ok(result(holds)),
@@ -108,14 +115,24 @@ impl Hearing<'_> {
             } else {
                 Vec::new()
             };
-            let lookup = |name: &str| {
-                self.variable(policy, guise, &parameters, name).or_else(|| extra(name))
+            let lookup = |name: &str| match name {
+                "result" => extra.result.cloned(),
+                "results" => extra.results.cloned(),
+                _ => self.variable(policy, guise, &parameters, name),
             };
             let (head, arguments, query) =
-                (self.head, &self.call.arguments, self.call.query.as_ref());
+                (self.head, extra.joined.unwrap_or(&self.call.arguments), self.call.query.as_ref());
             Some(evaluate(
                 condition,
-                &Inputs { head, arguments, query, path, now: self.now, lookup: &lookup },
+                &Inputs {
+                    head,
+                    arguments,
+                    is_joined: extra.joined.is_some(),
+                    query,
+                    path,
+                    now: self.now,
+                    lookup: &lookup,
+                },
             ))
         })
     }

@@ -4,5 +4,6 @@ mod evaluate;
 mod hearing;
 mod verdict;
 
+pub(crate) use self::evaluate::Extra;
 pub(crate) use self::hearing::Hearing;
 pub use self::verdict::{Cause, Check, CheckResult, Verdict};

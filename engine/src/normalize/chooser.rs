@@ -31,7 +31,8 @@ impl Chooser<'_> {
         }
         let Some(head) = self.head else { return Ok(false) };
         let (arguments, now) = (&arguments(), Timestamp::UNIX_EPOCH);
-        let inputs = Inputs { head, arguments, query: None, path, now, lookup: &|_| None };
+        let inputs =
+            Inputs { head, arguments, is_joined: false, query: None, path, now, lookup: &|_| None };
         when.holds(&inputs).map_err(|error| error.halt(&format!("tool {}", tool.name)))
     }
 }

@@ -1,7 +1,7 @@
 //! What a person is asked, on which terms, and which call their answer is good for.
 
-use callward_engine::NeedsBody;
 use callward_engine::approval::Escalation;
+use callward_engine::needs::Needs;
 use callward_engine::normalize::Body;
 use serde_json::{Value, json};
 
@@ -57,7 +57,7 @@ fn nobody_is_asked_about_anything_but_one_enforced_escalation() {
         assert_eq!(pod.escalation(&request), None, "{request}");
     }
     assert_eq!(Pod::production(&[usual("mode: shadow")]).escalation(&call("deploy")), None);
-    assert_eq!(pod.judge_body(&refund("{}"), Body::Unread).err(), Some(NeedsBody));
+    assert!(matches!(pod.judge_body(&refund("{}"), Body::Unread), Err(Needs::Body)));
 }
 
 #[test]

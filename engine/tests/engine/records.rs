@@ -168,7 +168,8 @@ fn each_line_hashes_itself_and_names_the_one_before() {
     let mut log = pod.log(&call_with("drop_database", &forged), &mut chain).into_bytes();
     log.extend(pod.log(&call("search"), &mut chain).bytes());
     let (id, duration) = Default::default();
-    let outcome = Outcome { id, time: now(), status: Some(200), duration, error: None };
+    let outcome =
+        Outcome { id, time: now(), status: Some(200), duration, error: None, compensation: None };
     chain.append(&mut log, |out| outcome.write_record(out)).unwrap();
 
     let mut previous = Digest::default();
