@@ -31,6 +31,26 @@ approvals:
   # A Secret in this namespace with slackUrl, or webhookUrl and signingKey, or all three.
   notificationSecret: ""
 
+store:
+  # The audit store. Without it, records go only to each sidecar's standard output.
+  enabled: true
+  keepFor: 720h
+  # For SQLite. A call takes about 2 KB. The claim is kept on uninstall.
+  volume: {size: 10Gi, storageClass: ""}
+  # A Secret in this namespace whose url is postgres://USER:PASSWORD@HOST/DATABASE, to use instead.
+  postgresSecret: ""
+  # More than one needs Postgres.
+  replicas: 1
+  # Records that may wait in each pod while the store is away. They count towards the sidecar's memory.
+  spoolBytes: 4194304
+  # Where to post decisions as OpenTelemetry spans, such as http://collector.monitoring:4318/v1/traces.
+  tracesUrl: ""
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 512Mi}
+  # Added to podSecurityContext below, so that the store can write its volume.
+  podSecurityContext: {fsGroup: 65532}
+
 monitoring:
   # A ConfigMap that Grafana's dashboard loader finds by these labels.
   dashboard: {enabled: true, labels: {grafana_dashboard: "1"}}
@@ -48,7 +68,8 @@ certificates:
     # {kind: ClusterIssuer, name: internal-ca}. The issuer must fill in ca.crt.
     issuerRef: {}
 
-# The rest is about the operator's own pods.
+# The rest is about the operator's own pods. The store's share all of it but replicas, resources,
+# affinity and topologySpreadConstraints.
 replicas: 2
 resources:
   requests: {cpu: 50m, memory: 64Mi}

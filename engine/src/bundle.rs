@@ -34,6 +34,17 @@ pub struct Bundle {
     pub backends: Vec<SocketAddr>,
     /// The authorities that sign the operator's certificate, in PEM, so that sidecars follow a renewal.
     pub operator_ca: String,
+    pub store: Option<Store>,
+}
+
+/// Where a sidecar ships its audit records. The store shows the operator's certificate.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Store {
+    /// A host and port.
+    pub address: String,
+    /// How much may wait for it.
+    pub spool_bytes: usize,
 }
 
 /// Who is calling. The operator vouches for it; the agent has no say.
@@ -58,6 +69,7 @@ impl Bundle {
             broken: Vec::new(),
             backends: Vec::new(),
             operator_ca: String::new(),
+            store: None,
         }
     }
 

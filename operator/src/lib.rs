@@ -2,15 +2,18 @@
 //!
 //! Every replica keeps a [`world`] from watches, and answers the webhooks ([`admission`]) and the
 //! sidecars ([`feed`]) from it. Only the leader writes status and restarts workloads ([`control`]).
+//! The audit [`store`] is the same program, run as a workload of its own.
 
 mod admission;
 mod approvals;
 mod certificates;
 mod control;
+mod courier;
 mod feed;
 mod metrics;
 mod server;
 mod settings;
+pub mod store;
 mod world;
 
 use std::sync::Arc;
@@ -39,6 +42,7 @@ struct Operator {
     /// Tells the controller that the world has changed.
     changed: AtomicBool,
     ledger: approvals::Ledger,
+    outbox: approvals::Outbox,
     serving: Arc<Serving>,
     reviewer: Reviewer,
     metrics: Metrics,
@@ -48,6 +52,10 @@ struct Operator {
 }
 
 impl Operator {
+    fn life(&self) -> server::Life {
+        server::Life { ready: self.ready.clone(), stopping: self.stopping.clone() }
+    }
+
     fn update<T>(&self, change: impl FnOnce(&mut World) -> T) -> T {
         let result = change(&mut self.world.write());
         self.changed.store(true, Ordering::Relaxed);
@@ -64,6 +72,7 @@ pub async fn run(settings: Settings, stop: impl Future<Output = ()>) -> anyhow::
         settings,
         changed: AtomicBool::new(false),
         ledger: Default::default(),
+        outbox: Default::default(),
         serving: Arc::default(),
         reviewer: Reviewer::default(),
         metrics: Metrics::new()?,
@@ -71,24 +80,36 @@ pub async fn run(settings: Settings, stop: impl Future<Output = ()>) -> anyhow::
         stopping: CancellationToken::new(),
     });
     let mut tasks = Tasks::new();
-    tasks.spawn(server::serve_admin(operator.clone()));
+    let scraped = operator.clone();
+    tasks.spawn(server::serve_admin(operator.life(), move |_| scraped.metrics.render()));
     let start = async {
         world::watch(&operator, &mut tasks).await;
         certificates::maintain(&operator, &mut tasks).await;
-        tasks.spawn(server::serve_tls(operator.clone()));
+        tasks.spawn(server::serve_operator(operator.clone()));
         tasks.spawn(control::run(operator.clone()));
-        // A replica with a dead part would answer from stale caches, so any end is the end of all.
-        tasks.join_next().await
+        tasks.spawn(approvals::ship(operator.clone()));
+        tasks
+    };
+    live(start, stop, &operator.stopping, LAME_DUCK).await
+}
+
+/// A replica with a dead part would answer from stale caches, so any end is the end of all.
+async fn live(
+    start: impl Future<Output = Tasks>,
+    stop: impl Future<Output = ()>,
+    stopping: &CancellationToken,
+    lame_duck: Duration,
+) -> anyhow::Result<()> {
+    let leave = async {
+        stop.await;
+        stopping.cancel();
+        tokio::time::sleep(lame_duck).await;
     };
     tokio::select! {
-        ended = start => {
+        ended = async { start.await.join_next().await } => {
             ended.transpose()?.transpose()?;
-            anyhow::bail!("a part of the operator stopped")
+            anyhow::bail!("a part of the program stopped")
         }
-        () = stop => {
-            operator.stopping.cancel();
-            tokio::time::sleep(LAME_DUCK).await;
-            Ok(())
-        }
+        () = leave => Ok(()),
     }
 }

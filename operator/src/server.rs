@@ -1,7 +1,7 @@
-//! The operator's two ports: TLS for the webhooks and the feed, and plain HTTP for probes and metrics.
+//! The two ports of the operator and of the store: TLS for their work, and plain HTTP for probes and metrics.
 
 use std::convert::Infallible;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use anyhow::Context;
 use bytes::Bytes;
 use callward_engine::approval;
 use callward_engine::bundle::FEED_PATH;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_TYPE, USER_AGENT};
 use http::{HeaderValue, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
@@ -20,8 +20,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
 use crate::admission::{self, Webhook};
+use crate::certificates::Serving;
 use crate::feed::{self, Caller};
 use crate::settings::{ADMIN_PORT, TLS_PORT};
 use crate::{Operator, approvals};
@@ -48,20 +50,39 @@ pub fn json(value: &impl serde::Serialize) -> Reply {
     reply
 }
 
-pub async fn serve_tls(operator: Arc<Operator>) -> anyhow::Result<()> {
-    let acceptor = TlsAcceptor::from(operator.serving.clone().server_config()?);
+/// What a server shares with the rest of its process.
+#[derive(Clone, Default)]
+pub struct Life {
+    /// Cancelled once the TLS port is open.
+    pub ready: CancellationToken,
+    pub stopping: CancellationToken,
+}
+
+pub async fn serve_operator(operator: Arc<Operator>) -> anyhow::Result<()> {
+    let (life, serving) = (operator.life(), operator.serving.clone());
+    serve_tls(life, serving, move |caller: Arc<Caller>, request| {
+        let operator = operator.clone();
+        Box::pin(async move { route(&operator, &caller, request).await })
+    })
+    .await
+}
+
+/// `answer` also gets a value that lasts as long as the request's connection.
+pub async fn serve_tls<C: Default + Send + Sync, F: Future<Output = Reply> + Send>(
+    life: Life,
+    serving: Arc<Serving>,
+    answer: impl Fn(Arc<C>, Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+) -> anyhow::Result<()> {
+    let acceptor = TlsAcceptor::from(serving.server_config()?);
     let listener = listen(TLS_PORT)?;
-    operator.ready.cancel();
+    life.ready.cancel();
     loop {
-        let (handshake, operator) =
-            (Box::pin(acceptor.accept(accept(&listener).await)), operator.clone());
+        let handshake = Box::pin(acceptor.accept(accept(&listener).await));
+        let (life, answer) = (life.clone(), answer.clone());
         tokio::spawn(async move {
             let Ok(Ok(stream)) = timeout(HANDSHAKE, handshake).await else { return };
-            let caller = Caller::default();
-            serve(&operator, Box::new(stream), |request| {
-                Box::pin(route(&operator, &caller, request))
-            })
-            .await;
+            let kept = Arc::default();
+            serve(&life, Box::new(stream), |request| answer(Arc::clone(&kept), request)).await;
         });
     }
 }
@@ -80,27 +101,35 @@ async fn route(operator: &Operator, caller: &Caller, request: Request<Incoming>)
     }
 }
 
-pub async fn serve_admin(operator: Arc<Operator>) -> anyhow::Result<()> {
+/// Tells one reader of the metrics from another: its address and its User-Agent.
+pub type Scraper = (Option<IpAddr>, Option<HeaderValue>);
+
+pub async fn serve_admin(
+    life: Life,
+    metrics: impl Fn(Scraper) -> String + Clone + Send + Sync + 'static,
+) -> anyhow::Result<()> {
     let listener = listen(ADMIN_PORT)?;
     loop {
-        let (stream, operator) = (accept(&listener).await, operator.clone());
+        let (stream, life, metrics) = (accept(&listener).await, life.clone(), metrics.clone());
         tokio::spawn(async move {
-            let is_ready = || operator.ready.is_cancelled() && !operator.stopping.is_cancelled();
+            let address = stream.peer_addr().ok().map(|peer| peer.ip());
+            let is_ready = || life.ready.is_cancelled() && !life.stopping.is_cancelled();
             let answer = |request: Request<Incoming>| {
+                let scraper = (address, request.headers().get(USER_AGENT).cloned());
                 std::future::ready(match request.uri().path() {
-                    "/metrics" => text(StatusCode::OK, operator.metrics.render()),
+                    "/metrics" => text(StatusCode::OK, metrics(scraper)),
                     "/ready" if !is_ready() => text(StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
                     "/ready" | "/live" => text(StatusCode::OK, "ok\n"),
                     _ => text(StatusCode::NOT_FOUND, "not found\n"),
                 })
             };
-            serve(&operator, stream, answer).await;
+            serve(&life, stream, answer).await;
         });
     }
 }
 
 async fn serve<F: Future<Output = Reply>>(
-    operator: &Operator,
+    life: &Life,
     stream: impl AsyncRead + AsyncWrite + Unpin,
     answer: impl Fn(Request<Incoming>) -> F,
 ) {
@@ -109,7 +138,7 @@ async fn serve<F: Future<Output = Reply>>(
         async move {
             let mut reply = reply.await;
             // Sends the caller's next request to a replica that will still be there.
-            if operator.stopping.is_cancelled() {
+            if life.stopping.is_cancelled() {
                 reply
                     .headers_mut()
                     .insert(http::header::CONNECTION, HeaderValue::from_static("close"));

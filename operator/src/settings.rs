@@ -1,5 +1,6 @@
 //! The operator's command line, which the chart writes.
 
+use callward_engine::bundle::Store;
 use callward_engine::labels::Environment;
 use callward_engine::limits::Limits;
 use jiff::SignedDuration;
@@ -13,6 +14,8 @@ pub const ADMIN_PORT: u16 = 8080;
 pub const AUDIENCE: &str = "callward.dev";
 
 /// Injects Callward's sidecar, feeds it policies and reports on them. Install it with the Helm chart.
+///
+/// `callward-operator store` runs the audit store instead.
 #[derive(clap::Parser, Debug)]
 #[command(version)]
 pub struct Settings {
@@ -58,6 +61,12 @@ pub struct Settings {
     /// A folder with the files slackUrl, or webhookUrl and signingKey, or all three
     #[arg(long, value_name = "DIR")]
     pub notifications_dir: Option<std::path::PathBuf>,
+    /// The audit store, to which sidecars and the operator ship their records
+    #[arg(long, value_name = "HOST:PORT")]
+    pub store_address: Option<String>,
+    /// How many bytes of records may wait for the store in each pod
+    #[arg(long, default_value_t = 4 << 20)]
+    pub spool_bytes: usize,
     /// Serve the certificate that cert-manager keeps in the Secret NAME-issued
     #[arg(long)]
     pub cert_manager: bool,
@@ -91,8 +100,8 @@ impl Settings {
         format!("{}.{}.svc", self.name, self.namespace)
     }
 
-    pub fn issued_secret(&self) -> String {
-        format!("{}-issued", self.name)
+    pub fn store(&self) -> Option<Store> {
+        self.store_address.clone().map(|address| Store { address, spool_bytes: self.spool_bytes })
     }
 
     /// The webhooks never cover these, so that they cannot block their own recovery.

@@ -19,6 +19,8 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::ship::Spool;
+
 /// A batch of this size is written without waiting for more.
 const FULL_BATCH: usize = 128 * 1024;
 /// How long an outcome waits for a decision's write to take it along.
@@ -34,6 +36,7 @@ struct Writer {
     out: File,
     /// Where the chain stands, for output that cannot be read back after a restart.
     bookmark: Option<File>,
+    spool: Option<Arc<Spool>>,
     written: Chain,
     pending: Vec<u8>,
     chain: Chain,
@@ -66,11 +69,25 @@ impl AuditLog {
         Ok(Self::new(io::stdout().as_fd().try_clone_to_owned()?.into(), Some(bookmark), chain))
     }
 
+    /// Also keeps each line for the store.
+    pub fn with_spool(self, spool: Arc<Spool>) -> Self {
+        {
+            let writer = &mut *self.writer.lock();
+            // A kill can come between the write to the spool and the one to the bookmark.
+            if let Some(later) = spool.chain().filter(|end| end.length > writer.chain.length) {
+                (writer.chain, writer.written) = (later, later);
+            }
+            writer.spool = Some(spool);
+        }
+        self
+    }
+
     fn new(out: File, bookmark: Option<File>, chain: Chain) -> Self {
         let (pending, batch) = Default::default();
         let writer = Writer {
             out,
             bookmark,
+            spool: None,
             written: chain,
             pending,
             chain,
@@ -161,7 +178,16 @@ impl AuditLog {
             return;
         }
         let result = writer.write_pending();
+        // Lines that only the spool took are on record too.
+        let is_spooled = writer.spool.as_ref().is_some_and(|spool| spool.add(&writer.pending));
+        let is_recorded = result.is_ok() || is_spooled;
+        writer.settle(is_recorded);
         match (&result, std::mem::replace(&mut writer.failing, result.is_err())) {
+            (Err(error), false) if is_recorded => {
+                tracing::error!(
+                    "only the store gets records, as the audit log cannot be written: {error}"
+                )
+            }
             (Err(error), false) => {
                 tracing::error!("denying every call, as the audit log cannot be written: {error}")
             }
@@ -169,9 +195,13 @@ impl AuditLog {
             _ => {}
         }
         self.failures.fetch_add(result.is_err().into(), Ordering::Relaxed);
-        let _ = std::mem::take(&mut writer.batch).set(result.is_ok());
+        let _ = std::mem::take(&mut writer.batch).set(is_recorded);
         writer.pending.clear();
         writer.pending.shrink_to(2 * FULL_BATCH);
+    }
+
+    pub(crate) fn spool(&self) -> Option<Arc<Spool>> {
+        self.writer.lock().spool.clone()
     }
 
     pub(crate) fn failures(&self) -> u64 {
@@ -197,10 +227,18 @@ impl Writer {
                         .out
                         .metadata()
                         .and_then(|file| self.out.set_len(file.len().saturating_sub(partial)));
-                    self.chain = self.written;
                     return failure.and(Err(io::ErrorKind::WriteZero.into()));
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Moves the chain past the pending lines, or back to before them.
+    fn settle(&mut self, is_recorded: bool) {
+        if !is_recorded {
+            self.chain = self.written;
+            return;
         }
         self.written = self.chain;
         if let Some((bookmark, tail)) =
@@ -209,7 +247,6 @@ impl Writer {
             // Without it a restart begins a new chain, which is no reason to deny a recorded call.
             let _ = bookmark.write_all_at(tail, 0);
         }
-        Ok(())
     }
 }
 

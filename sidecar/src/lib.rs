@@ -13,6 +13,7 @@ mod metrics;
 mod net;
 pub mod pod;
 mod record;
+pub mod ship;
 mod sidecar;
 pub mod source;
 mod state;

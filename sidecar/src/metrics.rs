@@ -25,6 +25,8 @@ pub(crate) struct Metrics {
     policy_updates: IntCounterVec,
     pub policy_synced: IntGauge,
     audit_failures: IntCounter,
+    audit_backlog: IntGauge,
+    audit_unshipped: IntCounter,
     connections: IntGauge,
     pub approvals: IntCounter,
     held_calls: IntGauge,
@@ -87,6 +89,11 @@ impl Metrics {
             audit_failures: add(
                 &registry,
                 IntCounter::new("audit_failures_total", "Failed writes to the audit log."),
+            )?,
+            audit_backlog: gauge("audit_backlog_bytes", "Records that wait for the store.")?,
+            audit_unshipped: add(
+                &registry,
+                IntCounter::new("audit_unshipped_total", "Records that a full spool dropped."),
             )?,
             connections: gauge(
                 "open_connections",
@@ -159,6 +166,11 @@ impl Sidecar {
         metrics
             .audit_failures
             .inc_by(self.audit.failures().saturating_sub(metrics.audit_failures.get()));
+        if let Some(spool) = self.audit.spool() {
+            let (backlog, dropped) = (spool.backlog(), spool.dropped());
+            metrics.audit_backlog.set(backlog as i64);
+            metrics.audit_unshipped.inc_by(dropped.saturating_sub(metrics.audit_unshipped.get()));
+        }
         metrics
             .connections
             .set((self.limits.connections - self.connections.available_permits()) as i64);

@@ -44,3 +44,41 @@ expression: >-
   request.userInfo.username.startsWith('system:serviceaccount:') &&
   !(request.userInfo.username.split(':')[2] in ['kube-system', '{{ .Release.Namespace }}'])
 {{- end }}
+
+{{- define "callward.storeMetadata" -}}
+{{- $own := dict "name" "callward-store" "labels" (dict "app.kubernetes.io/name" "callward-store") }}
+{{- merge $own (include "callward.namespacedMetadata" . | fromYaml) | toYaml }}
+{{- end }}
+
+{{/* What the pods of the operator and of the store have in common. */}}
+{{- define "callward.podAnnotations" -}}
+{{ merge (dict) .Values.podAnnotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080") | toJson }}
+{{- end }}
+
+{{- define "callward.podPlacement" -}}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- range $field, $value := pick .Values "priorityClassName" "nodeSelector" "tolerations" }}
+{{- if $value }}
+{{ $field }}: {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "callward.portsAndProbes" -}}
+ports:
+  - {name: https, containerPort: 8443}
+  - {name: metrics, containerPort: 8080}
+readinessProbe:
+  httpGet: {path: /ready, port: metrics}
+  periodSeconds: 2
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /live, port: metrics}
+  timeoutSeconds: 5
+  failureThreshold: 6
+{{- end }}

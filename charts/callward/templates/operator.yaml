@@ -16,17 +16,12 @@ spec:
   template:
     metadata:
       labels: {{ merge (include "callward.selector" . | fromYaml) .Values.podLabels | toJson }}
-      annotations: {{ merge (dict) .Values.podAnnotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080") | toJson }}
+      annotations: {{ include "callward.podAnnotations" . }}
     spec:
       serviceAccountName: callward
       securityContext: {{ toJson .Values.podSecurityContext }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
-      {{- end }}
-      {{- range $field, $value := pick .Values "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+      {{- include "callward.podPlacement" . | nindent 6 }}
+      {{- range $field, $value := pick .Values "affinity" "topologySpreadConstraints" }}
       {{- if $value }}
       {{ $field }}: {{ toJson $value }}
       {{- end }}
@@ -71,6 +66,10 @@ spec:
             {{- if .Values.approvals.notificationSecret }}
             - --notifications-dir=/var/run/callward/notifications
             {{- end }}
+            {{- if .Values.store.enabled }}
+            - --store-address=callward-store.{{ .Release.Namespace }}.svc:443
+            - --spool-bytes={{ int64 .Values.store.spoolBytes }}
+            {{- end }}
             {{- if .Values.emergencyBypass }}
             - --bypass
             {{- end }}
@@ -79,17 +78,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
-          ports:
-            - {name: https, containerPort: 8443}
-            - {name: metrics, containerPort: 8080}
-          readinessProbe:
-            httpGet: {path: /ready, port: metrics}
-            periodSeconds: 2
-            timeoutSeconds: 5
-          livenessProbe:
-            httpGet: {path: /live, port: metrics}
-            timeoutSeconds: 5
-            failureThreshold: 6
+          {{- include "callward.portsAndProbes" . | nindent 10 }}
           resources: {{ toJson .Values.resources }}
           securityContext: {{ toJson .Values.securityContext }}
           volumeMounts:

@@ -37,6 +37,11 @@ impl Chain {
         Ok(())
     }
 
+    /// The hash that a line should have.
+    pub fn hash_of(line: &str) -> Option<Digest> {
+        line.rsplit_once(r#","hash":""#).map(|(hashed, _)| Digest::of(hashed.as_bytes()))
+    }
+
     /// The chain as it stands after the last whole line that ends within `text`.
     pub fn after(text: &[u8]) -> Option<Self> {
         String::from_utf8_lossy(text).lines().rev().find_map(|line| {

@@ -2,6 +2,7 @@
 
 mod ledger;
 mod notify;
+mod outbox;
 mod tend;
 
 use callward_crds::ToolApproval;
@@ -21,6 +22,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 pub use self::ledger::Ledger;
+pub use self::outbox::{Outbox, ship};
 pub use self::tend::tend;
 use crate::Operator;
 use crate::feed::Caller;

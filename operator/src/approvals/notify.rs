@@ -4,17 +4,12 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use bytes::Bytes;
 use callward_crds::ToolApproval;
 use callward_engine::approval::{Entry, Phase};
 use http::Request;
 use http::header::CONTENT_TYPE;
-use http_body_util::Full;
-use hyper_rustls::{ConfigBuilderExt, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
 use jiff::Timestamp;
 use kube::Api;
 use kube::api::Patch;
@@ -23,9 +18,9 @@ use serde_json::{Value, json};
 
 use super::ledger::Stored;
 use crate::Operator;
+use crate::courier::Courier;
 
 const PAUSE: Duration = Duration::from_millis(500);
-const PATIENCE: Duration = Duration::from_secs(10);
 const SLOWEST_RETRY: Duration = Duration::from_secs(60);
 /// Slack refuses a longer text block.
 const LONGEST_SLACK_TEXT: usize = 2900;
@@ -130,20 +125,7 @@ impl<'a> Notifier<'a> {
                 .header("webhook-timestamp", now)
                 .header("webhook-signature", signature);
         }
-        let tls =
-            rustls::ClientConfig::builder_with_provider(crate::certificates::provider().into())
-                .with_safe_default_protocol_versions()?;
-        let connector = HttpsConnectorBuilder::new()
-            .with_tls_config(tls.with_native_roots()?.with_no_client_auth());
-        let client = Client::builder(TokioExecutor::new())
-            .build(connector.https_or_http().enable_http1().build());
-        let reply = tokio::time::timeout(
-            PATIENCE,
-            client.request(request.body(Full::new(Bytes::from(body)))?),
-        )
-        .await??;
-        ensure!(reply.status().is_success(), "the answer was {}", reply.status());
-        Ok(())
+        Courier::new()?.post(request, body).await
     }
 
     async fn mark(&self, channel: Channel, Stored { entry, .. }: &Stored) -> anyhow::Result<()> {

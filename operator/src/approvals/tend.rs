@@ -61,7 +61,7 @@ async fn tend_one(operator: &Operator, stored: &Stored, trail: &mut Trail) -> an
     let phase = entry.phase(now);
     if status.phase != Some(phase) {
         // The line comes first: a crash in between repeats it, and never loses it.
-        trail.record(stored, now)?;
+        trail.record(operator, stored, now)?;
         let patch = json!({"metadata": {"resourceVersion": version}, "status": {"phase": phase}});
         operator
             .ledger
@@ -79,18 +79,26 @@ async fn tend_one(operator: &Operator, stored: &Stored, trail: &mut Trail) -> an
 /// The audit lines on standard output, one for each phase that an approval is seen in.
 #[derive(Default)]
 struct Trail {
-    chain: Chain,
+    /// One for each namespace, so that whoever may read only that one can verify it.
+    chains: HashMap<String, Chain>,
     /// By uid, the phases that have their line but are not in the status yet.
     unconfirmed: HashMap<String, Phase>,
 }
 
 impl Trail {
-    fn record(&mut self, Stored { entry, uid, .. }: &Stored, now: Timestamp) -> anyhow::Result<()> {
+    fn record(
+        &mut self,
+        operator: &Operator,
+        Stored { entry, uid, .. }: &Stored,
+        now: Timestamp,
+    ) -> anyhow::Result<()> {
         let phase = entry.phase(now);
         if self.unconfirmed.get(uid) != Some(&phase) {
             let mut line = Vec::new();
-            self.chain.append(&mut line, |out| entry.write_record(now, out))?;
+            let chain = self.chains.entry(entry.namespace.clone()).or_default();
+            chain.append(&mut line, |out| entry.write_record(now, out))?;
             std::io::stdout().write_all(&line)?;
+            operator.outbox.add(&operator.settings, line);
             self.unconfirmed.insert(uid.clone(), phase);
         }
         Ok(())

@@ -30,7 +30,7 @@ use serde_json::json;
 use self::renewal::{CERTIFICATE, KEY, Material, TRUST};
 use crate::{Operator, Settings, Tasks};
 
-const CHECK_EVERY: Duration = Duration::from_secs(2);
+pub const CHECK_EVERY: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The certificate in use. Each new connection gets the latest.
@@ -58,6 +58,12 @@ impl Serving {
         Ok(Arc::new(config))
     }
 
+    /// Serves what the operator keeps in a Secret, for the store.
+    pub async fn copy(&self, secrets: &Api<Secret>, name: &str) -> anyhow::Result<()> {
+        let secret = tokio::time::timeout(PATIENCE, secrets.get(name)).await??;
+        self.load(&material_in(Some(&secret)))
+    }
+
     fn load(&self, material: &Material) -> anyhow::Result<()> {
         let chain = CertificateDer::pem_slice_iter(entry(material, CERTIFICATE)?.as_bytes())
             .collect::<Result<_, _>>()?;
@@ -65,6 +71,11 @@ impl Serving {
         *self.0.write() = Some(Arc::new(CertifiedKey::from_der(chain, key, &provider())?));
         Ok(())
     }
+}
+
+/// The Secret that cert-manager writes.
+pub fn issued_secret(operator: &str) -> String {
+    format!("{operator}-issued")
 }
 
 fn entry<'a>(material: &'a Material, name: &str) -> anyhow::Result<&'a str> {
@@ -103,7 +114,7 @@ async fn reconcile(operator: &Operator) -> anyhow::Result<()> {
     let settings = &operator.settings;
     let secrets = Api::<Secret>::namespaced(operator.client.clone(), &settings.namespace);
     let own = own_material(&secrets, settings).await?;
-    let issued = material_in(secrets.get_opt(&settings.issued_secret()).await?.as_ref());
+    let issued = material_in(secrets.get_opt(&issued_secret(&settings.name)).await?.as_ref());
     // Both are trusted while both exist, so that sidecars follow a move to or from cert-manager.
     let authorities = [&own, &issued].into_iter().filter_map(|material| material.get(TRUST));
     let trust: String = authorities.map(|pem| format!("{}\n", pem.trim_end())).collect();

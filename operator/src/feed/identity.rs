@@ -7,7 +7,7 @@ use callward_engine::audit::Digest;
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, StatusCode};
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec, TokenReviewStatus};
-use kube::Api;
+use kube::{Api, Client};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
@@ -21,7 +21,7 @@ const LANE_WIDTH: usize = 4;
 const PACE: Duration = Duration::from_millis(20);
 const LONGEST_REVIEW: Duration = Duration::from_secs(10);
 /// How long a review holds for its connection. The token's pod is checked on every request.
-const REMEMBER: Duration = Duration::from_secs(3600);
+pub const REMEMBER: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Identity {
@@ -74,10 +74,7 @@ impl Caller {
         headers: &HeaderMap,
         is_urgent: bool,
     ) -> Result<Arc<Identity>, Refusal> {
-        let token = headers
-            .get(AUTHORIZATION)
-            .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        let token = token.ok_or(Refusal::BadToken)?;
+        let token = bearer(headers)?;
         let digest = Digest::of(token.as_bytes());
         if let Some((_, _, identity)) = self
             .0
@@ -87,11 +84,7 @@ impl Caller {
         {
             return Ok(identity.clone());
         }
-        let lane =
-            if is_urgent { &operator.reviewer.starting } else { &operator.reviewer.returning };
-        let _turn = lane.acquire().await;
-        let (reviewed, ()) =
-            tokio::join!(Box::pin(review(operator, token)), tokio::time::sleep(PACE));
+        let reviewed = operator.reviewer.review(&operator.client, token, is_urgent).await;
         let result = match &reviewed {
             Ok(_) => "accepted",
             Err(Refusal::BadToken) => "refused",
@@ -104,11 +97,27 @@ impl Caller {
     }
 }
 
-async fn review(operator: &Operator, token: &str) -> Result<Identity, Refusal> {
+pub fn bearer(headers: &HeaderMap) -> Result<&str, Refusal> {
+    let value = headers.get(AUTHORIZATION);
+    value.and_then(|value| value.to_str().ok()?.strip_prefix("Bearer ")).ok_or(Refusal::BadToken)
+}
+
+impl Reviewer {
+    pub async fn review(
+        &self,
+        client: &Client,
+        token: &str,
+        is_urgent: bool,
+    ) -> Result<Identity, Refusal> {
+        let _turn = if is_urgent { &self.starting } else { &self.returning }.acquire().await;
+        tokio::join!(Box::pin(review(client, token)), tokio::time::sleep(PACE)).0
+    }
+}
+
+async fn review(client: &Client, token: &str) -> Result<Identity, Refusal> {
     let spec =
         TokenReviewSpec { audiences: Some(vec![AUDIENCE.into()]), token: Some(token.into()) };
-    let (api, request) =
-        (Api::all(operator.client.clone()), TokenReview { spec, ..TokenReview::default() });
+    let (api, request) = (Api::all(client.clone()), TokenReview { spec, ..TokenReview::default() });
     match tokio::time::timeout(LONGEST_REVIEW, api.create(&Default::default(), &request)).await {
         Ok(Ok(review)) => review.status.and_then(identity).ok_or(Refusal::BadToken),
         _ => Err(Refusal::Unreviewed),

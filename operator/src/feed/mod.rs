@@ -7,8 +7,8 @@ use callward_engine::bundle::{ENFORCING_HEADER, FEED_HOLD};
 use http::header::{ETAG, IF_NONE_MATCH};
 use http::{HeaderMap, StatusCode};
 
-pub use self::identity::{Caller, Reviewer};
-pub use self::peers::{ACKS_PATH, Peers, answer_peer};
+pub use self::identity::{Caller, REMEMBER, Refusal, Reviewer, bearer};
+pub use self::peers::{ACKS_PATH, Peers, answer_peer, connect};
 use crate::Operator;
 use crate::server::{Reply, json, text};
 

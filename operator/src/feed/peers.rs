@@ -1,6 +1,7 @@
 //! Sidecars acknowledge to whichever replica feeds them, so the leader asks the others.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -117,7 +118,12 @@ impl Peer {
     }
 }
 
-fn connect(operator: &Operator, address: SocketAddr, trust: &str) -> anyhow::Result<kube::Client> {
+/// A client for whatever shows the operator's certificate: a replica, or the store.
+pub fn connect(
+    operator: &Operator,
+    address: impl Display,
+    trust: &str,
+) -> anyhow::Result<kube::Client> {
     let mut config = kube::Config::new(format!("https://{address}").parse()?);
     config.root_cert = Some(
         CertificateDer::pem_slice_iter(trust.as_bytes())

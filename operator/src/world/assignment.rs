@@ -10,7 +10,8 @@ use callward_engine::labels::Mode;
 use callward_engine::normalize::Cluster;
 use callward_engine::policy::{Kind, Policy, Spec};
 
-use super::{Key, Namespace, Selection, Tracked, World};
+use super::pod::Watched;
+use super::{Key, Namespace, Pod, Selection, Tracked, World};
 
 pub struct Assignment {
     pub selection: Selection,
@@ -41,8 +42,9 @@ impl World {
                 .collect();
             let about_pod =
                 (&pod.uid, &pod.labels, pod.owner.to_string(), self.environment(namespace));
+            let settings = &self.settings;
             let about_operator =
-                (&*self.trust, self.settings.bypass, &self.settings.cluster_domain);
+                (&*self.trust, settings.bypass, &settings.cluster_domain, settings.store());
             let digest =
                 Digest::of_json(&(about_pod, about_operator, policies, &broken, &backends));
             Arc::new(Assignment {
@@ -118,11 +120,19 @@ impl World {
             broken: assignment.broken.clone(),
             backends: assignment.backends.iter().copied().collect(),
             operator_ca: self.trust.to_string(),
+            store: self.settings.store(),
         };
         if self.settings.bypass {
             bypass(&mut bundle);
         }
         Some((assignment.tag.clone(), bundle))
+    }
+}
+
+impl Pod {
+    /// For the store, which watches nothing and must name a pod's workload as its bundle does.
+    pub fn from_json(json: serde_json::Value) -> serde_json::Result<Self> {
+        serde_json::from_value::<Watched>(json).map(Self::from)
     }
 }
 

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use callward_engine::Engine;
-use callward_engine::bundle::{Bundle, ENFORCING_HEADER, FEED_PATH};
+use callward_engine::bundle::{Bundle, ENFORCING_HEADER, FEED_PATH, Store};
 use callward_engine::limits::Limits;
 use http::header::{ETAG, IF_NONE_MATCH};
 use http::{Request, StatusCode};
+use tokio::sync::watch;
 
 use super::Operator;
 use crate::{Sidecar, state};
@@ -26,6 +27,7 @@ pub struct Feed {
     seen: String,
     enforcing: String,
     retry: Duration,
+    store: watch::Sender<Option<Store>>,
 }
 
 impl Feed {
@@ -37,7 +39,13 @@ impl Feed {
             seen: String::new(),
             enforcing: String::new(),
             retry: FIRST_RETRY,
+            store: watch::Sender::default(),
         }
+    }
+
+    /// The store that the bundle in force names.
+    pub fn store(&self) -> watch::Receiver<Option<Store>> {
+        self.store.subscribe()
     }
 
     /// The bundle from before a restart, or else the operator's, however long that takes.
@@ -85,6 +93,7 @@ impl Feed {
             tracing::warn!("a restart will have to wait for the operator: {error:#}");
         }
         self.operator.trust(&bundle.operator_ca);
+        self.store.send_replace(bundle.store);
         self.enforcing = tag;
         Ok(engine)
     }

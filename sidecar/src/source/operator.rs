@@ -1,4 +1,4 @@
-//! Requests to the operator, under the pod's own token.
+//! Requests to the operator and its audit store, under the pod's own token.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -49,9 +49,33 @@ impl Operator {
         request: http::request::Builder,
         body: Vec<u8>,
     ) -> anyhow::Result<Response<Bytes>> {
+        let target = self.target.lock().clone();
+        self.send_to(target, request, body).await
+    }
+
+    /// The store has an address of its own, and shows the operator's certificate.
+    pub(crate) async fn send_to_store(
+        &self,
+        address: &str,
+        request: http::request::Builder,
+        body: Vec<u8>,
+    ) -> anyhow::Result<()> {
+        let store = Destination::parse(address, 443).context("its address is not valid")?;
+        let addresses = self.upstreams.resolver.resolve(&store).await.unwrap_or_default();
+        let target = Target { addresses: Some(addresses), ..self.target.lock().clone() };
+        let status = self.send_to(target, request, body).await?.status();
+        ensure!(status == StatusCode::OK, "{status}");
+        Ok(())
+    }
+
+    async fn send_to(
+        &self,
+        target: Target,
+        request: http::request::Builder,
+        body: Vec<u8>,
+    ) -> anyhow::Result<Response<Bytes>> {
         // The kubelet replaces the token before it expires.
         let token = std::fs::read_to_string(&self.token_file).context("cannot read the token")?;
-        let target = self.target.lock().clone();
         let request = request
             .header(HOST, target.origin.destination.to_string())
             .header(AUTHORIZATION, format!("Bearer {}", token.trim()))

@@ -13,6 +13,7 @@ use callward_engine::normalize::Destination;
 use callward_sidecar::approvals::{Desk, Folder};
 use callward_sidecar::audit::AuditLog;
 use callward_sidecar::memory::Memory;
+use callward_sidecar::ship::{Shipper, Spool};
 use callward_sidecar::source::{Feed, Operator, PolicyFile};
 use callward_sidecar::tls::{self, Authority, Roots};
 use callward_sidecar::{Config, Sidecar, pod};
@@ -151,9 +152,11 @@ async fn run_in_pod(options: Pod, stop: impl Future<Output = ()>) -> anyhow::Res
     } else {
         Ipv4Addr::UNSPECIFIED.into()
     };
+    let spool = Spool::open(&state_dir, feed.store())?;
+    let shipper = Shipper::start(operator.clone(), spool.clone());
     let config = Config {
         limits,
-        audit: AuditLog::stdout(&state_dir)?,
+        audit: AuditLog::stdout(&state_dir)?.with_spool(spool),
         desk: Desk::Operator(operator),
         authority: Authority::load_or_create(&state_dir)?,
         roots: Roots::system(None)?,
@@ -168,5 +171,6 @@ async fn run_in_pod(options: Pod, stop: impl Future<Output = ()>) -> anyhow::Res
     tokio::spawn(feed.follow(sidecar.clone()));
     stop.await;
     sidecar.stop().await;
+    shipper.finish().await;
     Ok(())
 }

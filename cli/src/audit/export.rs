@@ -1,0 +1,108 @@
+//! `callward audit export`.
+
+use std::io::{BufWriter, Write};
+
+use callward_engine::audit::trail::{Filed, Filter};
+
+use super::story::Fields;
+use super::trail::{Trail, only_decisions};
+use crate::terminal::text;
+
+/// Columns that are fields of the line. A dot goes into an object.
+const FIELDS: [&str; 24] = [
+    "time",
+    "id",
+    "environment",
+    "mode",
+    "decision",
+    "reason",
+    "server",
+    "tool",
+    "requested",
+    "score",
+    "policy",
+    "decided_by",
+    "explanation",
+    "approval.state",
+    "approval.approvers",
+    "user.subject",
+    "claimed.user",
+    "claimed.session",
+    "method",
+    "destination",
+    "path",
+    "query",
+    "arguments",
+    "digest",
+];
+/// Spreadsheets hold no more than 32,767 in a cell.
+const LONGEST_CELL: usize = 16_000;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Format {
+    /// The lines as they were written, which `verify` can check
+    Jsonl,
+    /// One row for each decision, safe to open in a spreadsheet
+    Csv,
+}
+
+pub async fn run(
+    trail: &Trail,
+    filter: &Filter,
+    format: Format,
+    out: &mut impl Write,
+) -> anyhow::Result<()> {
+    let mut out = BufWriter::new(out);
+    match format {
+        Format::Jsonl => {
+            // Styles are stripped from `out`, and with them DEL, which would change a line's hash.
+            let mut exact = BufWriter::new(std::io::stdout());
+            trail.each(filter, |filed, _| Ok(writeln!(exact, "{}", filed.line.get())?)).await?;
+            exact.flush()?;
+        }
+        Format::Csv => {
+            let mut builder = csv::WriterBuilder::new();
+            let mut table = builder.quote_style(csv::QuoteStyle::Always).from_writer(&mut out);
+            table.write_record(["namespace", "workload", "pod"].into_iter().chain(FIELDS))?;
+            trail
+                .each(&only_decisions(filter), |filed, _| Ok(table.write_record(row(&filed))?))
+                .await?;
+            table.flush()?;
+        }
+    }
+    Ok(out.flush()?)
+}
+
+fn row(filed: &Filed) -> Vec<String> {
+    let line = Fields::of(filed);
+    let fields = FIELDS.iter().map(|name| match name.split_once('.') {
+        Some((object, name)) => {
+            Fields::within(line.raw(object).map_or("", |json| json.get())).text(name)
+        }
+        None => line.text(name),
+    });
+    [&filed.namespace, &filed.workload, &filed.pod]
+        .into_iter()
+        .cloned()
+        .chain(fields)
+        .map(cell)
+        .collect()
+}
+
+/// A spreadsheet runs a cell that starts like a formula. Where its list separator is a semicolon, it
+/// can also start a cell after one.
+fn cell(value: String) -> String {
+    let (mut safe, mut at_start) = (String::new(), true);
+    for (count, letter) in text(&value).to_string().chars().enumerate() {
+        if count == LONGEST_CELL {
+            safe.push('…');
+            break;
+        }
+        if at_start && "=+-@＝＋－＠".contains(letter) {
+            safe.push('\'');
+        }
+        at_start = letter == ';' || at_start && (letter.is_whitespace() || letter == '"');
+        safe.push(letter);
+    }
+    safe
+}
