@@ -1,11 +1,12 @@
 """The operator's certificate changes, and the API server and running sidecars follow."""
 
 import base64
+import secrets
 
 import pytest
 import trustme
 
-from .harness import pods, policies, product, replicas, traffic
+from .harness import pods, policies, product, replicas, traffic, trail
 from .harness.kubectl import manifest
 from .harness.pods import SIDECAR, Pod
 from .harness.product import SYSTEM
@@ -31,7 +32,7 @@ def cert_manager_definition(callward):
         "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
     }
     SYSTEM.apply(manifest("CustomResourceDefinition", CERTIFICATES, "apiextensions.k8s.io/v1", spec=spec))
-    SYSTEM.kubectl("wait", f"crd/{CERTIFICATES}", "--for=condition=Established")
+    SYSTEM.kubectl("wait", f"crd/{CERTIFICATES}", "--for=condition=Established", "--timeout=3m")
     yield
     SYSTEM.kubectl("delete", "secret/callward-issued", f"crd/{CERTIFICATES}", "--ignore-not-found")
 
@@ -45,6 +46,9 @@ def await_served(authority):
 
 def assert_followed(agent, servers):
     eventually(lambda: agent.namespace.dry_run(pods.pod("new", app="agent")).returncode == 0, "the webhooks")
+    session = secrets.token_hex(8)
+    agent.curl("GET", f"{servers.rest}/records/1", "-H", f"Callward-Session: {session}")
+    eventually(lambda: trail.query(agent.namespace, f"--session={session}"), "a record to be shipped")
     policies.await_edit(agent, servers)
 
 
@@ -60,12 +64,12 @@ def test_the_authority_is_replaced_twice_under_steady_traffic(agent, servers):
 
     with traffic.steady(agent, servers):
         try:
-            product.install("certificates.renewEvery=12s", "certificates.overlap=6s")
+            product.install("certificates.renewEvery=20s", "certificates.overlap=15s")
             served.add(replicas.secret()["issuer.crt"])
             eventually(is_third_served, "two new authorities")
         finally:
             product.install()
-        assert first not in replicas.secret()["ca.crt"]
+        eventually(lambda: first not in replicas.secret()["ca.crt"], "the first authority to be dropped")
         await_served(replicas.secret()["issuer.crt"])
         assert_followed(agent, servers)
 

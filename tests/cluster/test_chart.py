@@ -35,10 +35,14 @@ ARGUMENTS = {
     'certificates.renewEvery="48h"': "--renew-every=48h",
     'certificates.overlap="1h30m"': "--overlap=1h30m",
     'certificates.certManager.issuerRef.name="internal"': "--cert-manager",
+    "store.spoolBytes=8388608": "--spool-bytes=8388608",
 }
 BAD_SETTINGS = [
     "replica=3",
     "replicas=0",
+    'store.keepFor="0h"',
+    'store.keepFor="30d"',
+    'store.tracesUrl="collector:4318"',
     'emergencyBypass="yes"',
     'image.pullPolicy="Sometimes"',
     'environments.uat="testing"',
@@ -55,11 +59,12 @@ def template(*settings):
     return node.attempt("helm", "template", "callward", str(CHART), *(f"--set-json={s}" for s in settings))
 
 
-def render(*settings):
-    """The objects by their kind."""
+def render(*settings, name="callward"):
+    """The objects of this name, by their kind."""
     result = template(*settings)
     assert result.returncode == 0, result.stderr
-    return {one["kind"]: one for one in yaml.safe_load_all(result.stdout) if one}
+    objects = yaml.safe_load_all(result.stdout)
+    return {one["kind"]: one for one in objects if one and one["metadata"]["name"] == name}
 
 
 def test_it_renders_the_same_twice():
@@ -108,6 +113,27 @@ def test_values_shape_the_operators_pods():
     assert (operator["image"], operator["imagePullPolicy"]) == ("own:2", "Never")
     assert pod["imagePullSecrets"] == [{"name": "login"}]
     assert operator["resources"]["limits"] == {"memory": "1Gi"}
+
+
+def test_values_shape_the_store():
+    values = {"keepFor": "48h", "tracesUrl": "http://c/v1/traces", "volume": {"size": "1Gi", "storageClass": "s"}}
+    objects = render(f"store={json.dumps(values)}", 'nodeSelector={"pool": "a"}', name="callward-store")
+    pod, claim = objects["Deployment"]["spec"]["template"]["spec"], objects["PersistentVolumeClaim"]["spec"]
+    assert {"--keep=48h", "--traces-url=http://c/v1/traces"} <= set(pod["containers"][0]["args"])
+    assert pod["nodeSelector"] == {"pool": "a"}
+    assert (claim["resources"]["requests"]["storage"], claim["storageClassName"]) == ("1Gi", "s")
+
+
+def test_only_postgres_allows_more_stores_and_it_needs_no_volume():
+    assert "needs store.postgresSecret" in template("store.replicas=2").stderr
+    objects = render("store.replicas=2", 'store.postgresSecret="audit"', name="callward-store")
+    assert "PersistentVolumeClaim" not in objects
+    assert objects["Deployment"]["spec"]["replicas"] == 2
+
+
+def test_without_the_store_nothing_points_to_it():
+    assert not render("store.enabled=false", name="callward-store")
+    assert "--store-address" not in json.dumps(render("store.enabled=false"))
 
 
 def test_a_single_replica_has_no_budget_that_would_block_a_drain():

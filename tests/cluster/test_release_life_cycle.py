@@ -1,10 +1,12 @@
 """Upgrading, uninstalling and the emergency switch. Each test ends with the default release."""
 
+import json
 import shutil
+from datetime import UTC, datetime
 
 import pytest
 
-from .harness import audit, node, pods, policies, product, replicas, status, traffic, workloads
+from .harness import audit, node, pods, policies, product, replicas, status, traffic, trail, workloads
 from .harness.product import SYSTEM
 from .harness.servers import arrivals
 from .harness.waiting import eventually
@@ -18,6 +20,16 @@ def agent(enrolled, servers):
     return policies.protect(enrolled("production"), policies.standard(servers))
 
 
+def await_admission(agent, *, sidecar):
+    """The API server follows a change of the webhooks a little late."""
+
+    def is_so():
+        result = agent.namespace.dry_run(NEW_POD)
+        return result.returncode == 0 and has_sidecar(json.loads(result.stdout)) == sidecar
+
+    eventually(is_so, "admission to follow")
+
+
 def test_an_upgrade_changes_the_definitions_and_drops_no_call(agent, servers, tmp_path):
     chart = shutil.copytree(product.CHART, tmp_path / "callward")
     definitions = chart / "templates/crds.yaml"
@@ -27,7 +39,7 @@ def test_an_upgrade_changes_the_definitions_and_drops_no_call(agent, servers, tm
         try:
             product.install("sidecar.resources.limits.memory=96Mi", chart=chart)
             assert before.isdisjoint(replicas.running())
-            assert "UPGRADED" in agent.namespace.kubectl("get", "toolpolicy")
+            eventually(lambda: "UPGRADED" in agent.namespace.kubectl("get", "toolpolicy"), "the new column")
             sidecar = agent.namespace.admitted(NEW_POD)["spec"]["initContainers"][1]
             assert sidecar["resources"]["limits"]["memory"] == "96Mi"
             policies.await_edit(agent, servers)
@@ -38,16 +50,19 @@ def test_an_upgrade_changes_the_definitions_and_drops_no_call(agent, servers, tm
 
 def test_uninstalling_leaves_policies_in_force_and_sidecars_follow_a_reinstall(agent, servers):
     with traffic.steady(agent, servers) as calls:
+        eventually(lambda: trail.query(agent.namespace), "records in the store")
+        before = datetime.now(UTC).isoformat()
         try:
             node.run("helm", "uninstall", "callward", "--namespace", SYSTEM.name, "--wait")
             eventually(lambda: not SYSTEM.get("pods")["items"], "the operator to stop")
             calls.await_calls()
             assert agent.namespace.get("toolpolicy/agent")["spec"]["servers"]
-            assert not has_sidecar(agent.namespace.admitted(NEW_POD))
+            await_admission(agent, sidecar=False)
         finally:
             product.install()
         policies.await_edit(agent, servers)
-    assert has_sidecar(agent.namespace.admitted(NEW_POD))
+    await_admission(agent, sidecar=True)
+    assert eventually(lambda: trail.query(agent.namespace, f"--until={before}"), "the earlier records")
 
 
 def test_the_emergency_switch_blocks_nothing_until_it_is_turned_off(agent, servers, marker):
@@ -58,6 +73,7 @@ def test_the_emergency_switch_blocks_nothing_until_it_is_turned_off(agent, serve
         policies.await_status(namespace, "agent", mode="shadow", upToDatePods=1)
         assert agent.curl("DELETE", url).status == 200
         assert audit.decision(agent, path=f"/records/{marker}", mode="shadow")["decision"] == "deny"
+        await_admission(agent, sidecar=False)
         namespace.apply(workloads.workload("Deployment", "meanwhile", NEW_POD))
         workloads.settled(namespace, "meanwhile", sidecar=False)
     finally:

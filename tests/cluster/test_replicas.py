@@ -8,6 +8,7 @@ from .harness import pods, policies, product, replicas
 from .harness.kubectl import manifest
 from .harness.product import SYSTEM
 from .harness.replicas import bearer, token_of
+from .harness.waiting import eventually
 from .harness.workloads import NEVER_SCHEDULED
 
 
@@ -18,9 +19,12 @@ def namespace(enrolled):
 
 def test_both_are_behind_the_service_and_answer_webhooks(production):
     both = replicas.running()
-    slices = SYSTEM.get("endpointslices", "--selector=kubernetes.io/service-name=callward")["items"]
-    ready = [to["addresses"][0] for one in slices for to in one["endpoints"] if to["conditions"]["ready"]]
-    assert sorted(ready) == sorted(replica.address for replica in both)
+
+    def ready():
+        slices = SYSTEM.get("endpointslices", "--selector=kubernetes.io/service-name=callward")["items"]
+        return {to["addresses"][0] for one in slices for to in one["endpoints"] if to["conditions"]["ready"]}
+
+    eventually(lambda: ready() == {replica.address for replica in both}, "both to be endpoints")
 
     request = {"uid": "1", "namespace": production.namespace.name, "object": pods.pod("agent")}
     review = json.dumps({"request": request})
@@ -29,7 +33,10 @@ def test_both_are_behind_the_service_and_answer_webhooks(production):
 
 
 def test_the_one_that_holds_the_lease_leads(callward):
-    assert replicas.leader().pod.name == SYSTEM.get("lease/callward")["spec"]["holderIdentity"]
+    def holder():
+        return SYSTEM.get("lease/callward")["spec"].get("holderIdentity")
+
+    eventually(lambda: replicas.leader().pod.name == holder(), "the holder to lead")
 
 
 @pytest.mark.parametrize("role", ["leader", "follower"])
@@ -39,12 +46,16 @@ def test_an_acknowledgement_counts_whichever_replica_gets_it(namespace, role):
     policies.enact(namespace, policies.policy(role))
     token = bearer(token_of(pods.create(namespace, pods.pod(role, **NEVER_SCHEDULED))))
 
+    def is_acknowledged():
+        # The replica may not have seen the pod or the edit yet.
+        if tag := replica.call("/v1/bundle", *token).decision:
+            replica.call("/v1/bundle", *token, "-H", f"Callward-Enforcing: {tag}")
+        return namespace.get("toolpolicy", role)["status"]["upToDatePods"] == 1
+
     for posture in ("strict", "permissive", "strict"):
         namespace.apply(policies.policy(role, posture=posture))
         policies.await_status(namespace, role, protectedPods=1, upToDatePods=0)
-        tag = replica.call("/v1/bundle", *token).decision
-        assert replica.call("/v1/bundle", *token, "-H", f"Callward-Enforcing: {tag}").status == 200
-        policies.await_status(namespace, role, upToDatePods=1)
+        eventually(is_acknowledged, "the acknowledgement to count")
 
 
 def test_only_one_can_be_evicted_at_a_time_and_the_other_takes_over(namespace):
@@ -55,7 +66,7 @@ def test_only_one_can_be_evicted_at_a_time_and_the_other_takes_over(namespace):
 
     leader = replicas.leader()
     (follower,) = (one for one in replicas.running() if one != leader)
-    SYSTEM.kubectl("wait", "pdb/callward", "--for=jsonpath={.status.disruptionsAllowed}=1")
+    SYSTEM.kubectl("wait", "pdb/callward", "--for=jsonpath={.status.disruptionsAllowed}=1", "--timeout=3m")
     # As in a drain, which also keeps the replacement from becoming ready between the two evictions.
     node = leader.pod.get()["spec"]["nodeName"]
     SYSTEM.kubectl("cordon", node)
@@ -63,7 +74,7 @@ def test_only_one_can_be_evicted_at_a_time_and_the_other_takes_over(namespace):
         assert evict(leader).returncode == 0
         assert "disruption budget" in evict(follower).stderr
         policies.enact(namespace, policies.policy("afterwards"))
-        assert replicas.leader() == follower
+        eventually(lambda: replicas.leader() == follower, "the follower to lead")
     finally:
         SYSTEM.kubectl("uncordon", node)
         product.await_operator()

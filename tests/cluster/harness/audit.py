@@ -15,7 +15,5 @@ def records(pod: Pod, **fields: object) -> list[Manifest]:
 
 def decision(pod: Pod, **fields: object) -> Manifest:
     """The latest decision with these fields. The runtime writes the log a little late."""
-    found = eventually(
-        lambda: records(pod, type="decision", **fields), f"a decision with {fields}", seconds=10
-    )
+    found = eventually(lambda: records(pod, type="decision", **fields), f"a decision with {fields}")
     return found[-1]

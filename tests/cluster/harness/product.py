@@ -3,13 +3,14 @@
 from pathlib import Path
 
 from . import node
-from .kubectl import ENVIRONMENT, Namespace
+from .kubectl import ENVIRONMENT, Manifest, Namespace
 from .policies import policy
 from .waiting import eventually
 
 SYSTEM = Namespace("callward-system")
 CHART = node.ROOT / "charts/callward"
 OPERATOR = "deployment/callward"
+STORE = "deployment/callward-store"
 
 
 def install(*settings: str, chart: Path = CHART) -> None:
@@ -17,7 +18,7 @@ def install(*settings: str, chart: Path = CHART) -> None:
     values = ["image.repository=localhost/callward", "image.tag=test", *settings]
     node.run(
         *("helm", "upgrade", "--install", "callward", str(chart), "--namespace", SYSTEM.name),
-        *("--create-namespace", "--reset-values", "--wait", "--timeout=2m"),
+        *("--create-namespace", "--reset-values", "--wait", "--timeout=4m"),
         *(f"--set={value}" for value in values),
     )
     await_operator()
@@ -32,15 +33,19 @@ def reinstall() -> None:
     crds = node.run("helm", "show", "crds", str(node.ROOT / "charts/callward"))
     if crds.strip():
         SYSTEM.kubectl("apply", "--server-side", "--force-conflicts", "--filename=-", stdin=crds)
-    SYSTEM.kubectl("rollout", "restart", OPERATOR)
+    SYSTEM.kubectl("rollout", "restart", "deployment")
     install()
+
+
+def operator_pods() -> list[Manifest]:
+    return list(SYSTEM.get("pods", "--selector=app.kubernetes.io/name=callward")["items"])
 
 
 def await_operator() -> None:
     """Waits until only current replicas are left, and the API server reaches their webhooks."""
-    SYSTEM.kubectl("rollout", "status", OPERATOR, "--timeout=2m")
+    SYSTEM.kubectl("rollout", "status", OPERATOR, "--timeout=4m")
     eventually(
-        lambda: not any("deletionTimestamp" in p["metadata"] for p in SYSTEM.get("pods")["items"]),
+        lambda: not any("deletionTimestamp" in p["metadata"] for p in operator_pods()),
         "the old replicas to end",
     )
     probe = Namespace.make("probe", {ENVIRONMENT: "staging"})

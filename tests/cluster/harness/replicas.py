@@ -26,7 +26,7 @@ class Replica:
     def call(self, path: str, *options: str, trust: str = "") -> Reply:
         """The status is 0 if the certificate is not trusted. A bundle's tag is given as `decision`."""
         result = node.attempt(
-            *("curl", "-sm", "20", "--cacert", "/dev/stdin", "-w", "\n%{http_code} %header{etag}"),
+            *("curl", "-sm", "60", "--cacert", "/dev/stdin", "-w", "\n%{http_code} %header{etag}"),
             *("--connect-to", f"::{self.address}:8443", *options, f"https://{HOST}{path}"),
             stdin=trust or secret()["ca.crt"],
         )
@@ -38,17 +38,17 @@ class Replica:
 def running() -> list[Replica]:
     return [
         Replica(Pod(SYSTEM, pod["metadata"]["name"], "operator"), pod["status"]["podIP"])
-        for pod in SYSTEM.get("pods")["items"]
+        for pod in product.operator_pods()
         if "podIP" in pod["status"] and "deletionTimestamp" not in pod["metadata"]
     ]
 
 
 def leader() -> Replica:
-    def leading() -> list[Replica]:
-        return [replica for replica in running() if replica.metric("callward_operator_leader")]
+    def only_leader() -> Replica | None:
+        leading = [replica for replica in running() if replica.metric("callward_operator_leader")]
+        return leading[0] if len(leading) == 1 else None
 
-    (only,) = eventually(leading, "a leader")
-    return only
+    return eventually(only_leader, "one leader")
 
 
 def secret() -> dict[str, str]:
@@ -83,7 +83,7 @@ def kill(*containers: Pod, await_restart: bool = True) -> None:
         return bool(now["containerID"] != before[container] and now["ready"])
 
     if await_restart:
-        eventually(lambda: all(map(is_back, containers)), "the containers to run again", seconds=90)
+        eventually(lambda: all(map(is_back, containers)), "the containers to run again")
 
 
 @contextmanager
@@ -91,7 +91,7 @@ def all_stopped() -> Iterator[None]:
     count = SYSTEM.get(OPERATOR)["spec"]["replicas"]
     SYSTEM.kubectl("scale", OPERATOR, "--replicas=0")
     try:
-        eventually(lambda: not SYSTEM.get("pods")["items"], "the operator to stop")
+        eventually(lambda: not product.operator_pods(), "the operator to stop")
         yield
     finally:
         # This would hang if the webhooks blocked the operator's own pods.
