@@ -116,7 +116,11 @@ def test_values_shape_the_operators_pods():
 
 
 def test_values_shape_the_store():
-    values = {"keepFor": "48h", "tracesUrl": "http://c/v1/traces", "volume": {"size": "1Gi", "storageClass": "s"}}
+    values = {
+        "keepFor": "48h",
+        "tracesUrl": "http://c/v1/traces",
+        "volume": {"size": "1Gi", "storageClass": "s"},
+    }
     objects = render(f"store={json.dumps(values)}", 'nodeSelector={"pool": "a"}', name="callward-store")
     pod, claim = objects["Deployment"]["spec"]["template"]["spec"], objects["PersistentVolumeClaim"]["spec"]
     assert {"--keep=48h", "--traces-url=http://c/v1/traces"} <= set(pod["containers"][0]["args"])

@@ -29,7 +29,9 @@ def await_decisions(namespace, marker, count):
 def auditor(production, tmp_path):
     """Runs `callward audit` as a user who may read the trail of production and nothing else."""
     user = f"auditor-{secrets.token_hex(3)}"
-    production.namespace.kubectl("create", "rolebinding", user, "--clusterrole=callward-auditor", f"--user={user}")
+    production.namespace.kubectl(
+        "create", "rolebinding", user, "--clusterrole=callward-auditor", f"--user={user}"
+    )
     config = json.loads(node.run("kubectl", "config", "view", "--minify", "--flatten", "--output=json"))
     config["users"][0]["user"]["as"] = user
     (tmp_path / "config").write_text(json.dumps(config))

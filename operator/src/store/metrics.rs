@@ -133,3 +133,30 @@ fn lasting_name(workload: &str) -> String {
         _ => workload.into(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::database::Writer;
+
+    #[test]
+    fn workloads_past_the_limit_share_series_that_each_scraper_sees_start_at_zero() {
+        let line = r#"{"type":"decision","time":"2027-01-01T00:00:00Z","environment":"staging","mode":"enforce","decision":"deny","seq":1,"prev":"","hash":""}"#;
+        let row = |number| {
+            let (uid, namespace, pod) = Default::default();
+            Row::new(
+                &Writer::Sidecar { uid, namespace, pod, workload: format!("Pod/{number}") },
+                line,
+            )
+        };
+        let metrics = Metrics::new().unwrap();
+        metrics.stored(&Vec::from_iter((0..MOST_GROUPS + 50).filter_map(row)));
+        for (scraper, count) in [("a", 0), ("a", 50), ("b", 0), ("b", 50)] {
+            let page = metrics.render((None, scraper.parse().ok()));
+            assert_eq!(page.matches("workload=").count(), (MOST_GROUPS + 1) * 8);
+            let is_it =
+                |line: &&str| ["other", "deny", "enforce"].iter().all(|label| line.contains(label));
+            assert!(page.lines().find(is_it).unwrap().ends_with(&format!("}} {count}")));
+        }
+    }
+}

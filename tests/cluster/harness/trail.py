@@ -23,6 +23,8 @@ def query(namespace: Namespace, *filters: str) -> list[Manifest]:
 def store() -> Pod:
     def running() -> list[Manifest]:
         found = SYSTEM.get("pods", "--selector=app.kubernetes.io/name=callward-store")["items"]
-        return [pod for pod in found if "podIP" in pod["status"] and "deletionTimestamp" not in pod["metadata"]]
+        return [
+            pod for pod in found if "podIP" in pod["status"] and "deletionTimestamp" not in pod["metadata"]
+        ]
 
     return Pod(SYSTEM, eventually(running, "the store's pod")[0]["metadata"]["name"], "store")

@@ -1,0 +1,1 @@
+"""The sidecar as it runs in a pod, the audit store and `callward audit` together."""
