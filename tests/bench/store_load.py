@@ -30,7 +30,7 @@ QUERIES = {
     "newest of all namespaces": "query -A",
     "denials in a namespace": "query -n team3 --decision deny",
     "one tool's denials": "query -A --decision deny --tool tool7",
-    "a workload, three days ago": "query -n team3 --workload Job/agent13 --since 4d --until 3d",
+    "a workload, some days ago": "query -n team3 --workload Job/agent13 --since 6d --until 3d",
     "a pod's denials": "query -n team3 --pod agent13-a --decision deny",
     "a session": "query -n team3 --session s13-1",
     "no match": "query -A --reason overloaded",

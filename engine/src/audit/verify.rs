@@ -28,6 +28,8 @@ pub struct Verifier {
     runs: Vec<Run>,
     /// Each run by its last hash.
     ends: HashMap<String, usize>,
+    /// The first hash of each run.
+    starts: HashSet<String>,
     findings: Vec<Finding>,
 }
 
@@ -60,6 +62,7 @@ impl Verifier {
             self.note(number, "it was edited: its hash does not match its text");
         }
         let (hash, index) = (record.hash.clone(), self.ends.remove(&record.prev));
+        let is_repeat = index.is_none() && !self.starts.insert(hash.clone());
         let continued = index.and_then(|index| Some((index, self.runs.get_mut(index)?)));
         let index = match continued {
             Some((index, run)) => {
@@ -79,7 +82,7 @@ impl Verifier {
                 self.runs.len() - 1
             }
         };
-        if self.ends.insert(hash, index).is_some() {
+        if self.ends.insert(hash, index).is_some() || is_repeat {
             self.note(number, "it repeats an earlier line");
         }
     }
@@ -89,7 +92,7 @@ impl Verifier {
     }
 
     pub fn finish(self) -> Report {
-        let Self { mut runs, ends, mut findings } = self;
+        let Self { mut runs, ends, mut findings, .. } = self;
         let writers: HashSet<_> = runs.iter().filter_map(|run| run.writer.clone()).collect();
         if writers.len() == 1 {
             runs.iter_mut().for_each(|run| run.writer = writers.iter().next().cloned());
