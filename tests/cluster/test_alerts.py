@@ -198,6 +198,11 @@ def test_every_alert_has_both_kinds_of_case():
     assert {f"Callward{case.alert}" for case in CASES if case.quiet} == monitoring.alerts().keys()
 
 
+def test_a_release_without_a_store_has_no_alerts_about_it():
+    left_out = monitoring.alerts().keys() - monitoring.alerts("store.enabled=false").keys()
+    assert left_out == {"CallwardStoreDown", "CallwardStoreFailing"}
+
+
 def test_the_manual_has_every_runbook_and_every_metric():
     manual = (node.ROOT / "docs/monitoring.md").read_text()
     for name, rule in monitoring.alerts().items():

@@ -8,7 +8,7 @@ rules:
     annotations:
       summary: "{{ $labels.namespace }}/{{ $labels.pod }} cannot write audit records."
       runbook: >-
-        Calls that cannot be recorded are denied. The log of the container `callward-sidecar` has the
+        Once the spool is full too, calls are denied. The log of the container `callward-sidecar` has the
         error. Free the node's disk, or mend its container runtime's logging.
 
   - alert: CallwardRecordsNotShipped
@@ -18,7 +18,7 @@ rules:
       summary: "Records of {{ $labels.namespace }}/{{ $labels.pod }} will never reach the store."
       runbook: >-
         They are only in the log of the container `callward-sidecar`. Save that log before the pod goes,
-        then bring the store back.
+        then bring the store back. For longer outages, raise `store.spoolBytes`.
 
   - alert: CallwardAuditBacklog
     expr: max by (namespace, pod) (callward_audit_backlog_bytes) > 256 * 1024
@@ -37,7 +37,7 @@ rules:
     annotations:
       summary: "The audit store {{ $labels.pod }} cannot use its database."
       runbook: >-
-        Its log has the error. Enlarge its volume or shorten the retention, or mend Postgres. Sidecars
+        Its log has the error. Enlarge its volume or shorten `store.keepFor`, or mend Postgres. Sidecars
         spool their records meanwhile.
 
   - alert: CallwardStoreDown

@@ -33,7 +33,9 @@ spec:
 {{- if .rules.enabled }}
 {{- $rules := list }}
 {{- range ($.Files.Get "monitoring/alerts.yaml" | fromYaml).rules }}
+{{- if or $.Values.store.enabled (not (hasPrefix "CallwardStore" .alert)) }}
 {{- $rules = append $rules (set . "expr" (include "callward.promql" .expr | replace "$namespace" ".+")) }}
+{{- end }}
 {{- end }}
 ---
 apiVersion: monitoring.coreos.com/v1

@@ -29,14 +29,14 @@ def panels() -> dict[str, Manifest]:
     return {panel["title"]: panel for panel in dashboard()["panels"] if panel["type"] != "row"}
 
 
-def rule_file() -> Manifest:
-    (rule,) = rendered("PrometheusRule", *EVERYTHING)
+def rule_file(*settings: str) -> Manifest:
+    (rule,) = rendered("PrometheusRule", *EVERYTHING, *settings)
     spec: Manifest = rule["spec"]
     return spec
 
 
-def alerts() -> dict[str, Manifest]:
-    return {rule["alert"]: rule for group in rule_file()["groups"] for rule in group["rules"]}
+def alerts(*settings: str) -> dict[str, Manifest]:
+    return {rule["alert"]: rule for group in rule_file(*settings)["groups"] for rule in group["rules"]}
 
 
 def pod_monitors() -> list[Manifest]:
