@@ -7,16 +7,27 @@ mod demo;
 mod status;
 mod terminal;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::approvals::Refused;
 use self::connection::Connection;
 
+const MORE_HELP: &str = "\
+Examples:
+  callward demo
+  callward init --posture balanced > policy.yaml
+  callward check --policy policy.yaml
+  callward run --policy policy.yaml -- python agent.py
+
+Exit codes: 0 for yes, 1 for no (a call is stopped, a test fails, a policy has an error), and 2 if
+there is no answer, as for a wrong option or a missing file. Each command's --help says more.";
+
 /// Callward decides every tool call that an AI agent makes: allow, audit, escalate or deny.
 #[derive(Parser)]
-#[command(version, args = Connection::before_the_command())]
+#[command(version, after_help = MORE_HELP, args = Connection::before_the_command())]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -30,6 +41,9 @@ enum Command {
     Approvals(approvals::Options),
     /// Search, follow, verify and export the audit trail
     Audit(audit::Options),
+    /// Print a script that completes commands and options in your shell
+    #[command(after_help = "Example:\n  source <(callward completions bash)")]
+    Completions { shell: clap_complete::Shell },
     /// Approve or reject calls on a page in your browser
     Console(console::Options),
     /// Watch a scripted agent meet the real proxy. Needs no cluster, root or network
@@ -50,6 +64,7 @@ async fn main() -> ExitCode {
         }
         Command::Audit(options) => audit::run(options, out).await,
         Command::Author(command) => author::run(command, out).await,
+        Command::Completions { shell } => completions(shell, out),
         Command::Console(options) => console::run(options, out).await.map(|()| ExitCode::SUCCESS),
         Command::Demo(options) => demo::run(options, out).await.map(|()| ExitCode::SUCCESS),
         Command::Status(options) => status::run(options, out).await,
@@ -65,4 +80,12 @@ async fn main() -> ExitCode {
         }
         ExitCode::from(if error.is::<Refused>() { 1 } else { 2 })
     })
+}
+
+fn completions(shell: clap_complete::Shell, out: &mut impl Write) -> anyhow::Result<ExitCode> {
+    // The generator panics if its reader leaves, so it writes to memory.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "callward", &mut script);
+    out.write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,7 @@
 //! Output for people. Styles are dropped where the output is not a terminal.
 
 use anstyle::{AnsiColor, Style};
+use callward_engine::labels::Decision;
 pub use callward_engine::text::visible as text;
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -29,4 +30,23 @@ pub fn progress(what: &'static str, bytes: Option<u64>) -> ProgressBar {
     };
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| bar.style());
     bar.with_style(style).with_message(what)
+}
+
+pub fn style_of(decision: Decision) -> Style {
+    match decision {
+        Decision::Allow => GOOD,
+        Decision::Audit => NOTED,
+        Decision::Escalate => WARNING,
+        Decision::Deny => BAD,
+    }
+}
+
+/// A decision in its colour. It takes a width, as text does.
+pub fn decision(decision: Decision) -> impl std::fmt::Display {
+    let style = style_of(decision);
+    std::fmt::from_fn(move |f| {
+        write!(f, "{style}")?;
+        f.pad(decision.as_str())?;
+        write!(f, "{style:#}")
+    })
 }

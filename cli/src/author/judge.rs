@@ -75,6 +75,8 @@ struct Call {
     decision: Decision,
     reason: String,
     approval: Option<String>,
+    #[serde(skip)]
+    approval_name: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -139,6 +141,7 @@ impl Case {
             decision: record.decision,
             reason: record.reason.to_string(),
             approval: record.approval.as_ref().map(|approval| approval.state.to_string()),
+            approval_name: record.approval.as_ref().map(|approval| approval.name.to_string()),
         })
     }
 
@@ -168,6 +171,12 @@ impl Case {
         if calls.iter().any(|call| call.mode == Mode::Enforce) {
             calls.retain(|call| call.mode == Mode::Enforce);
         }
+        // A call that is sent again until a person has answered counts once, with the answer.
+        let is_waiting =
+            |call: &Call| matches!(call.approval.as_deref(), Some("pending" | "abandoned"));
+        let answered: Vec<_> =
+            calls.iter().filter(|it| !is_waiting(it)).map(|it| it.approval_name.clone()).collect();
+        calls.retain(|call| !is_waiting(call) || !answered.contains(&call.approval_name));
         let (outcome, detail) = match calls.iter().find(|call| !self.expects(call)) {
             Some(Call { id, tool, decision, reason, approval, .. }) => {
                 let approval = approval.as_ref().map(|state| format!(", approval {state}"));

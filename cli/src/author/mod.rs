@@ -1,13 +1,30 @@
 //! The commands that write, check and try out policies. None needs a cluster.
 
+mod call;
+mod check;
+mod diff;
+mod draft;
+mod import;
+mod init;
 mod judge;
+mod learn;
+mod locate;
 mod outline;
+mod policies;
 mod records;
+mod run;
+mod sketch;
 mod source;
+mod terms;
+mod test;
+mod validate;
 
 use std::io::Write;
 use std::process::ExitCode;
 
+use callward_engine::labels::Environment;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use http::{HeaderName, HeaderValue};
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::source::Problem;
@@ -15,12 +32,37 @@ use crate::terminal;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Print a short, commented policy to start from
+    Init(init::Options),
+    /// Draft a policy from an OpenAPI document or an MCP server
+    #[command(subcommand)]
+    Import(import::Command),
+    /// Draft or extend a policy from the records of a run in shadow mode
+    Learn(learn::Options),
+    /// Find a policy's errors and likely slips, with line and column
+    Validate(validate::Options),
+    /// Explain one decision, or show every tool in every environment
+    Check(check::Options),
+    /// Run a table of expected decisions
+    Test(test::Options),
+    /// List the decisions that a new policy changes, alone or over audit records
+    Diff(diff::Options),
+    /// Run a local agent behind the sidecar
+    Run(run::Options),
     /// Judge an agent's run from its audit records: what it must and must not call
     Judge(judge::Options),
 }
 
 pub async fn run(command: Command, out: &mut impl Write) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Init(options) => init::run(options, out),
+        Command::Learn(options) => learn::run(options, out),
+        Command::Validate(options) => validate::run(options, out),
+        Command::Check(options) => check::run(options, out),
+        Command::Test(options) => test::run(options, out),
+        Command::Diff(options) => diff::run(options, out),
+        Command::Import(command) => import::run(command, out).await,
+        Command::Run(options) => run::run(options).await,
         Command::Judge(options) => judge::run(options, out),
     }
 }
@@ -51,5 +93,37 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>
     match serde_json::Value::deserialize(deserializer)? {
         serde_json::Value::String(one) => Ok(vec![one]),
         many => serde_json::from_value(many).map_err(serde::de::Error::custom),
+    }
+}
+
+/// Takes one of a policy's words, and lists them in help and completions.
+fn word<T: Copy + Send + Sync + 'static>(
+    all: &'static [T],
+    spell: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.iter().map(|it| spell(*it)))
+        .try_map(move |text| all.iter().copied().find(|it| spell(*it) == text).ok_or("unknown"))
+}
+
+/// On a namespace an unknown name counts as production. Here it is more likely a slip.
+fn environment(name: &str) -> Result<Environment, String> {
+    Environment::from_name(name).ok_or_else(|| {
+        format!("unknown environment `{name}`; use development, staging, pre_prod or production")
+    })
+}
+
+fn header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
+    let (name, value) = text.split_once(':').ok_or(anyhow::anyhow!("write it as 'Name: value'"))?;
+    Ok((name.trim().parse()?, value.trim().parse()?))
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn shortened(text: &str) -> String {
+    match text.char_indices().nth(120) {
+        Some((end, _)) => format!("{}…", text.split_at(end).0),
+        None => text.to_owned(),
     }
 }

@@ -1,12 +1,15 @@
-//! Where each field of a YAML or JSON file is. It is worked out only to show a problem.
+//! Where each field of a YAML or JSON file is.
 
 use callward_engine::policy::documents;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Location, Spanned};
 
+/// A line and a column, from 1.
+pub type Place = (usize, usize);
+
 /// A value's parts. Each has the step that leads to it, such as `.name` or `[2]`, and its place.
 #[derive(Default)]
-pub struct Outline(Vec<(String, Location, Outline)>);
+pub struct Outline(Vec<(String, Place, Outline)>);
 
 impl Outline {
     /// The file as a list of its documents.
@@ -16,18 +19,33 @@ impl Outline {
 
     fn list(items: Vec<Spanned<Self>>) -> Self {
         let parts = items.into_iter().enumerate();
-        Self(parts.map(|(at, it)| (format!("[{at}]"), it.referenced, it.value)).collect())
+        Self(parts.map(|(at, it)| (format!("[{at}]"), place(it.referenced), it.value)).collect())
     }
 
     /// The line and column of a path such as `[0].spec.rules[1]`, or of as much of it as there is.
-    pub fn find(&self, path: &str) -> Option<(usize, usize)> {
+    pub fn find(&self, path: &str) -> Option<Place> {
+        let (place, inner, rest) = self.step(path)?;
+        inner.find(rest).or(Some(place))
+    }
+
+    /// The parts of the value at a path.
+    pub fn places(&self, path: &str) -> Option<Vec<(&str, Place)>> {
+        if path.is_empty() {
+            return Some(self.0.iter().map(|(step, place, _)| (step.as_str(), *place)).collect());
+        }
+        self.step(path).and_then(|(_, inner, rest)| inner.places(rest))
+    }
+
+    fn step<'a>(&self, path: &'a str) -> Option<(Place, &Self, &'a str)> {
         self.0.iter().find_map(|(step, place, inner)| {
             let rest = path.strip_prefix(step)?;
-            let own = (place.line() as usize, place.column() as usize);
-            (rest.is_empty() || rest.starts_with(['.', '[']))
-                .then(|| inner.find(rest).unwrap_or(own))
+            (rest.is_empty() || rest.starts_with(['.', '['])).then_some((*place, inner, rest))
         })
     }
+}
+
+fn place(location: Location) -> Place {
+    (location.line() as usize, location.column() as usize)
 }
 
 impl<'de> Deserialize<'de> for Outline {
@@ -61,7 +79,7 @@ impl<'de> Visitor<'de> for Outline {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
         while let Some((key, value)) = fields.next_entry::<Spanned<String>, Self>()? {
-            self.0.push((format!(".{}", key.value), key.referenced, value));
+            self.0.push((format!(".{}", key.value), place(key.referenced), value));
         }
         Ok(self)
     }

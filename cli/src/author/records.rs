@@ -6,8 +6,9 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::Context;
-use callward_engine::labels::{Decision, Mode};
+use callward_engine::labels::{Decision, Environment, Mode};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use crate::terminal;
 
@@ -27,12 +28,21 @@ impl std::ops::Deref for Text<'_> {
 #[serde(bound(deserialize = "'de: 'a"))]
 pub struct Record<'a> {
     pub id: Text<'a>,
+    pub time: Text<'a>,
     pub mode: Mode,
+    pub environment: Environment,
     pub decision: Decision,
     pub reason: Text<'a>,
     pub server: Option<Text<'a>>,
     pub tool: Option<Text<'a>>,
     pub requested: Option<Text<'a>>,
+    pub resembles: Option<Text<'a>>,
+    pub destination: Option<Text<'a>>,
+    pub method: Option<Text<'a>>,
+    pub path: Option<Text<'a>>,
+    pub query: Option<&'a RawValue>,
+    pub arguments: Option<&'a RawValue>,
+    pub body: Option<Text<'a>>,
     pub approval: Option<Approval<'a>>,
     pub claimed: Option<Claimed<'a>>,
 }
@@ -40,6 +50,7 @@ pub struct Record<'a> {
 #[derive(Deserialize)]
 pub struct Approval<'a> {
     #[serde(borrow)]
+    pub name: Text<'a>,
     pub state: Text<'a>,
 }
 

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::outline::Outline;
+use super::outline::{Outline, Place};
 use crate::terminal::{BAD, BOLD, DIM, WARNING, text};
 
 /// A longer line, as in minified JSON, is not quoted.
@@ -27,7 +27,6 @@ pub struct Source {
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Error,
-    #[expect(dead_code)]
     Warning,
 }
 
@@ -94,10 +93,10 @@ impl Source {
         )
     }
 
-    fn at(
+    pub fn at(
         &self,
         severity: Severity,
-        place: Option<(usize, usize)>,
+        place: Option<Place>,
         field: &str,
         cause: &str,
     ) -> Problem {

@@ -1,6 +1,7 @@
 //! The one policy compiler. The webhook, the controller and the sidecar all call it.
 
 mod clause;
+mod lint;
 mod passthrough;
 mod routes;
 mod server;
@@ -112,10 +113,10 @@ fn compile_spec(
         Clause::exception(index, exception, &servers, scope, limits)
     })?;
     let approval = spec.approval.as_ref().map(Stated::compile).transpose();
-    let strays = rules.iter().enumerate().filter(|_| grants && !servers.is_empty());
-    let warnings = strays.filter_map(|(index, rule)| {
-        Some(rule.stray_name(&servers)?.within(format!("spec.rules[{index}]")))
-    });
+    let passthrough = passthrough.transpose()?;
+    let opened = passthrough.as_deref().unwrap_or_default();
+    let warnings =
+        grants.then(|| lint::warnings(spec, &servers, [&rules, &exceptions], opened, cluster));
     let name = policy.to_string();
     let user = spec.user.as_deref().map(Verifier::compile).transpose();
     let rego = spec.rego.as_deref().map(|source| Module::compile(source, limits)).transpose();
@@ -124,7 +125,7 @@ fn compile_spec(
         budgets: each("budgets", &spec.budgets, |_, budget| Budget::compile(&name, budget))?,
         rego: rego.map_err(|cause| FieldError::new("rego", cause))?,
         has_wildcards: servers.iter().any(|server| server.is_wildcard()),
-        warnings: warnings.collect(),
+        warnings: warnings.unwrap_or_default(),
         kind: policy.kind,
         name,
         version: policy.version(),
@@ -133,7 +134,7 @@ fn compile_spec(
         posture,
         agent_class: spec.agent_class,
         sites,
-        passthrough: passthrough.transpose()?,
+        passthrough,
         rules: Clauses::new(rules),
         exceptions: Clauses::new(exceptions),
         approval: approval.map_err(|error| error.within("approval"))?.unwrap_or_default(),
