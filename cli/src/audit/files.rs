@@ -1,6 +1,7 @@
 //! Records in files of JSON lines, also as `kubectl logs` prints them: among other lines, and after a
 //! pod's name or a time.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::fd::AsFd;
@@ -43,7 +44,7 @@ impl Lines {
         Ok(Self {
             can_grow,
             path: path.into(),
-            reader: BufReader::new(file),
+            reader: BufReader::with_capacity(64 * 1024, file),
             unfinished: Vec::new(),
             number: 0,
         })
@@ -51,13 +52,27 @@ impl Lines {
 
     /// With `is_final`, a last line needs no line break.
     pub fn next(&mut self, is_final: bool) -> anyhow::Result<Option<Line>> {
+        self.next_with(is_final, Line::parse)
+    }
+
+    /// Gives `parse` the next line, from where a record would start.
+    pub fn next_with<T>(
+        &mut self,
+        is_final: bool,
+        parse: impl FnOnce(&str) -> T,
+    ) -> anyhow::Result<Option<T>> {
         let read = self.reader.read_until(b'\n', &mut self.unfinished);
         read.with_context(|| format!("cannot read {}", self.path.display()))?;
         if self.unfinished.is_empty() || !is_final && !self.unfinished.ends_with(b"\n") {
             return Ok(None);
         }
         self.number += 1;
-        Ok(Some(Line::parse(&String::from_utf8_lossy(&std::mem::take(&mut self.unfinished)))))
+        // The strict check is several times quicker.
+        let line = str::from_utf8(&self.unfinished).map(Cow::from);
+        let line = line.unwrap_or_else(|_| String::from_utf8_lossy(&self.unfinished));
+        let parsed = parse(without_prefixes(&line));
+        self.unfinished.clear();
+        Ok(Some(parsed))
     }
 
     pub fn next_match(
@@ -93,17 +108,21 @@ impl Lines {
     }
 }
 
-impl Line {
-    /// Only known prefixes are skipped, since a log message may quote an agent's text.
-    fn parse(line: &str) -> Self {
-        let mut text = line.trim_end();
-        while let Some((first, rest)) = text.split_once(' ').filter(|_| !text.starts_with('{')) {
-            let is_pod = first.starts_with("[pod/") && first.ends_with(']');
-            if !is_pod && first.parse::<Timestamp>().is_err() {
-                break;
-            }
-            text = rest;
+/// Only known prefixes are skipped, since a log message may quote an agent's text.
+fn without_prefixes(line: &str) -> &str {
+    let mut text = line.trim_end().trim_start_matches('\u{feff}');
+    while let Some((first, rest)) = text.split_once(' ').filter(|_| !text.starts_with('{')) {
+        let is_pod = first.starts_with("[pod/") && first.ends_with(']');
+        if !is_pod && first.parse::<Timestamp>().is_err() {
+            break;
         }
+        text = rest;
+    }
+    text
+}
+
+impl Line {
+    fn parse(text: &str) -> Self {
         if !text.starts_with('{') {
             return Self::Other;
         }

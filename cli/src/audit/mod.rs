@@ -20,6 +20,7 @@ use callward_engine::audit::trail::Filed;
 pub use callward_engine::audit::trail::Filter;
 use serde::Serialize;
 
+pub use self::files::Lines;
 use self::options::{Conditions, Format};
 use self::table::Table;
 pub use self::trail::{Source, Trail};

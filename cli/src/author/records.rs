@@ -1,16 +1,19 @@
-//! The decision lines of an audit trail, with the fields that authoring needs.
+//! The decision lines of an audit trail, with the fields that authoring needs. They borrow from
+//! the line, as a replay reads millions.
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use callward_engine::labels::{Decision, Environment, Mode};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use crate::audit::Lines;
 use crate::terminal;
+
+const PROGRESS_STEP: u64 = 1024 * 1024;
 
 /// Text that is copied only if it has an escape.
 #[derive(Deserialize)]
@@ -67,36 +70,36 @@ impl Record<'_> {
     }
 }
 
-/// Gives each decision to `take`. The path `-` is standard input. A container's log also has the
-/// sidecar's own messages, so lines that are not records are passed over.
+/// Gives each decision to `take`. The path `-` is standard input.
 pub fn each_decision(path: &Path, mut take: impl FnMut(&Record)) -> anyhow::Result<()> {
-    let (input, size): (Box<dyn Read>, _) = if path == "-" {
-        (Box::new(std::io::stdin()), None)
-    } else {
-        let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let size = file.metadata()?.len();
-        (Box::new(file), Some(size))
+    let mut lines = Lines::open(path)?;
+    let size = path.metadata().ok().filter(|file| file.is_file()).map(|file| file.len());
+    let (progress, mut bytes) = (terminal::progress("Reading records", size), 0);
+    let mut read = |text: &str| {
+        bytes += text.len() as u64;
+        if bytes > PROGRESS_STEP {
+            progress.inc(std::mem::take(&mut bytes));
+        }
+        parse(text).map(|record| record.iter().for_each(&mut take))
     };
-    let progress = terminal::progress("Reading records", size);
-    let mut input = BufReader::with_capacity(1 << 18, progress.wrap_read(input));
-    let mut line = String::new();
-    for number in 1.. {
-        line.clear();
-        let place = || format!("{}, line {number}", path.display());
-        if input.read_line(&mut line).with_context(place)? == 0 {
-            break;
-        }
-        let Some(json) = line.find('{').and_then(|start| line.get(start..)) else { continue };
-        if json.starts_with(r#"{"type":"outcome""#) {
-            continue;
-        }
-        match serde_json::from_str(json) {
-            Ok(record) => take(&record),
-            Err(error) if json.contains(r#""decision""#) && !json.contains(r#""approval","#) => {
-                return Err(error).context("not a whole decision").with_context(place);
-            }
-            Err(_) => {}
-        }
+    while let Some(result) = lines.next_with(true, &mut read)? {
+        result.with_context(|| format!("{}, line {}", path.display(), lines.number))?;
     }
     Ok(())
+}
+
+/// A log has other lines too. But a decision that is passed over would look like a call never made.
+fn parse(text: &str) -> anyhow::Result<Option<Record<'_>>> {
+    if !text.starts_with('{') || text.starts_with(r#"{"type":"outcome""#) {
+        let is_spread = text.trim_start().starts_with(r#""decision":"#);
+        ensure!(!is_spread && !text.contains("\0d\0"), "records must be UTF-8, one to a line");
+        return Ok(None);
+    }
+    match serde_json::from_str(text) {
+        Ok(record) => Ok(Some(record)),
+        Err(error) if text.replace(' ', "").contains(r#""type":"decision""#) => {
+            Err(error).context("the decision is not whole")
+        }
+        Err(_) => Ok(None),
+    }
 }

@@ -63,6 +63,10 @@ fn records_are_found_in_a_log_and_a_damaged_one_is_an_error() {
     assert_has(&desk.pipe(log.as_bytes(), "judge --cases cases.yaml", 0), &["from 5 decisions"]);
     let damaged = log.replacen(r#""decision":"deny""#, r#""decision":"#, 1);
     assert_has(&desk.pipe(damaged.as_bytes(), "judge --cases cases.yaml", 2), &["line 2"]);
+    let utf16: Vec<_> = log.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for unreadable in [&utf16, log.replace(",", ",\n  ").as_bytes()] {
+        desk.pipe(unreadable, "judge --cases cases.yaml", 2);
+    }
     for (cases, error) in [
         ("cases: [{mustcall: a}]", "did you mean `mustCall`?"),
         ("cases: [{mustChoose: a}]", "go together"),
