@@ -29,6 +29,9 @@ pub async fn run(connection: Connection, out: &mut impl Write) -> anyhow::Result
 
     let mut is_healthy =
         operator.map_or(Ok(true), |found| show_operator(found.items.first(), out))?;
+    let stores = ListParams::default().labels("app.kubernetes.io/name=callward-store");
+    let stores = if_allowed(Api::<Deployment>::all(client.clone()).list(&stores).await)?;
+    stores.iter().flatten().try_for_each(|store| show_store(store, out))?;
     for guardrail in guardrails.into_iter().flatten() {
         is_healthy &= show_policy("ClusterToolPolicy", &guardrail.metadata, guardrail.status, out)?;
     }
@@ -68,6 +71,22 @@ fn show_operator(operator: Option<&Deployment>, out: &mut impl Write) -> std::io
         }
     }
     Ok(ready > 0)
+}
+
+/// Policies are enforced without it, so it does not change the exit code.
+fn show_store(store: &Deployment, out: &mut impl Write) -> std::io::Result<()> {
+    if store.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or_default() > 0 {
+        return writeln!(out, "{BOLD}Audit store{BOLD:#}: ready");
+    }
+    let namespace = store.metadata.namespace.as_deref().unwrap_or_default();
+    writeln!(
+        out,
+        "{BOLD}Audit store{BOLD:#}: {WARNING}down{WARNING:#}. Records wait in each pod until its spool is full."
+    )?;
+    writeln!(
+        out,
+        "    Fix: See kubectl describe -n {namespace} pod -l app.kubernetes.io/name=callward-store."
+    )
 }
 
 fn show_policy(

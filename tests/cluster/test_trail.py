@@ -59,6 +59,10 @@ def test_the_proxy_alone_reads_nothing(callward):
     eventually(lambda: "must be logged in" in SYSTEM.attempt("get", f"--raw={path}").stderr, "a refusal")
 
 
+def test_status_shows_the_store(callward):
+    eventually(lambda: "Audit store: ready" in node.attempt(cli(), "status").stdout, "the store to be ready")
+
+
 def test_a_story_says_who_approved_and_how_the_call_ended(agents, marker):
     def put():
         return agents.replicas[0].curl("PUT", agents.url(marker), "--json", '{"n": 7}', *session(marker))

@@ -38,25 +38,26 @@ class Postgres:
         server = self.process.pid
         os.kill(server, signal.SIGSTOP)
         os.waitid(os.P_PID, server, os.WSTOPPED)
-        children = subprocess.run(
-            ["ps", "-o", "pid=", "--ppid", str(server)], capture_output=True
-        ).stdout.split()
-        for pid in [*map(int, children), server]:
+        everyone = [int(entry.name) for entry in Path("/proc").glob("[0-9]*")]
+        children = [pid for pid in everyone if _state_and_parent(pid)[1] == server]
+        for pid in [*children, server]:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         self.process.wait()
-        wait_until(lambda: not any(_is_running(int(pid)) for pid in children), "Postgres to end")
+        wait_until(lambda: all(_state_and_parent(pid)[0] == "Z" for pid in children), "Postgres to end")
 
     def stop(self) -> None:
         self.process.send_signal(signal.SIGQUIT)
         self.process.wait()
 
 
-def _is_running(pid: int) -> bool:
+def _state_and_parent(pid: int) -> tuple[str, int]:
+    """A process that is gone counts as a zombie."""
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
+        state, parent, *_ = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()
+    except (OSError, ValueError):
+        return "Z", 0
+    return state, int(parent)
 
 
 @contextmanager

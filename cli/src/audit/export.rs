@@ -1,12 +1,12 @@
 //! `callward audit export`.
 
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, IsTerminal, Write};
 
 use callward_engine::audit::trail::{Filed, Filter};
 
 use super::story::Fields;
 use super::trail::{Trail, only_decisions};
-use crate::terminal::text;
+use crate::terminal::{self, text};
 
 /// Columns that are fields of the line. A dot goes into an object.
 const FIELDS: [&str; 24] = [
@@ -52,17 +52,21 @@ pub async fn run(
     format: Format,
     out: &mut impl Write,
 ) -> anyhow::Result<()> {
-    let mut out = BufWriter::new(out);
     match format {
         Format::Jsonl => {
             // Styles are stripped from `out`, and with them DEL, which would change a line's hash.
             let mut exact = BufWriter::new(std::io::stdout());
-            trail.each(filter, |filed, _| Ok(writeln!(exact, "{}", filed.line.get())?)).await?;
+            let is_terminal = exact.get_ref().is_terminal();
+            let write = |filed: Filed, _| match filed.line.get() {
+                line if is_terminal => Ok(writeln!(exact, "{}", terminal::json(line))?),
+                line => Ok(writeln!(exact, "{line}")?),
+            };
+            trail.each(filter, write).await?;
             exact.flush()?;
         }
         Format::Csv => {
             let mut builder = csv::WriterBuilder::new();
-            let mut table = builder.quote_style(csv::QuoteStyle::Always).from_writer(&mut out);
+            let mut table = builder.quote_style(csv::QuoteStyle::Always).from_writer(out);
             table.write_record(["namespace", "workload", "pod"].into_iter().chain(FIELDS))?;
             trail
                 .each(&only_decisions(filter), |filed, _| Ok(table.write_record(row(&filed))?))
@@ -70,7 +74,7 @@ pub async fn run(
             table.flush()?;
         }
     }
-    Ok(out.flush()?)
+    Ok(())
 }
 
 fn row(filed: &Filed) -> Vec<String> {

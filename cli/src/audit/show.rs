@@ -74,7 +74,7 @@ fn proposed(decision: &Fields, page: &mut Page<impl Write>) -> io::Result<()> {
     )?;
     let target = decision.text("destination") + &decision.text("path");
     page.fact("Request", joined([decision.text("method"), target], " "))?;
-    for (label, name) in [("Query", "query"), ("Arguments", "arguments")] {
+    for (label, name) in [("Headers", "headers"), ("Query", "query"), ("Arguments", "arguments")] {
         page.json(label, decision.raw(name).map_or("", |json| json.get()))?;
     }
     page.fact("Body", decision.text("body"))?;

@@ -91,7 +91,7 @@ fn describe(
     write!(out, "  curl --globoff --request {method} --url {url}")?;
     if request.raw("body").is_some() {
         let body = request.text("body");
-        if Fields::within(&body).raw("jsonrpc").is_some() {
+        if request.text("protocol") == "mcp" {
             write!(out, " --header 'Accept: application/json, text/event-stream'")?;
         }
         write!(out, " --header 'Content-Type: application/json' --data-raw {}", quoted(&body))?;

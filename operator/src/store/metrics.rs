@@ -15,6 +15,8 @@ const MOST_GROUPS: usize = 200;
 const MOST_SCRAPERS: usize = 256;
 /// A workload that has been quiet for this long loses its series.
 const IDLE: Duration = Duration::from_secs(3600);
+/// An unknown scraper may be a Prometheus that moved, and has an older series' count already.
+const YOUNG: Duration = Duration::from_secs(120);
 
 pub struct Metrics {
     registry: Registry,
@@ -36,6 +38,7 @@ struct Group {
     counts: HashMap<(Mode, Decision), u64>,
     /// How many scrapes there had been before it.
     born: u64,
+    began: Instant,
     active: Instant,
 }
 
@@ -69,7 +72,8 @@ impl Metrics {
             if groups.len() >= MOST_GROUPS && !groups.contains_key(&key) {
                 key.0 = "other".into();
             }
-            let new = || Group { counts: HashMap::new(), born: tally.scrapes, active };
+            let new =
+                || Group { counts: HashMap::new(), born: tally.scrapes, began: active, active };
             let group = groups.entry(key).or_insert_with(new);
             *group.counts.entry((mode, decision)).or_default() += 1;
             group.active = active;
@@ -94,7 +98,7 @@ impl Tally {
     /// Prometheus sees no increase in a series' first sample, so each scraper first gets a 0.
     fn scrape(&mut self, scraper: Scraper) -> prometheus::Result<Registry> {
         self.scrapes += 1;
-        let previous = self.scrapers.insert(scraper, self.scrapes).unwrap_or_default();
+        let previous = self.scrapers.insert(scraper, self.scrapes);
         if self.scrapers.len() > MOST_SCRAPERS {
             let oldest = self.scrapers.values().min().copied();
             self.scrapers.retain(|_, last| Some(*last) != oldest);
@@ -106,6 +110,8 @@ impl Tally {
         let kinds = Mode::ALL.iter().flat_map(|mode| Decision::ALL.iter().map(move |d| (mode, d)));
         for (namespace, groups) in &self.namespaces {
             for ((workload, environment), group) in groups {
+                let is_new =
+                    previous.map_or(group.began.elapsed() < YOUNG, |last| last <= group.born);
                 for (mode, decision) in kinds.clone() {
                     let labels = [
                         namespace,
@@ -114,8 +120,7 @@ impl Tally {
                         mode.as_str(),
                         decision.as_str(),
                     ];
-                    let count =
-                        group.counts.get(&(*mode, *decision)).filter(|_| group.born < previous);
+                    let count = group.counts.get(&(*mode, *decision)).filter(|_| !is_new);
                     counters.with_label_values(&labels).inc_by(count.copied().unwrap_or_default());
                 }
             }
@@ -158,5 +163,9 @@ mod tests {
                 |line: &&str| ["other", "deny", "enforce"].iter().all(|label| line.contains(label));
             assert!(page.lines().find(is_it).unwrap().ends_with(&format!("}} {count}")));
         }
+        let mut tally = metrics.tally.lock();
+        tally.namespaces.values_mut().flatten().for_each(|(_, group)| group.began -= YOUNG);
+        drop(tally);
+        assert!(metrics.render((None, "moved".parse().ok())).contains("} 50\n"));
     }
 }

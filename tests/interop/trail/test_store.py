@@ -103,10 +103,12 @@ def test_padding_does_not_keep_a_call_out_of_the_store(store, pod):
 
 @pytest.mark.usefixtures("running")
 def test_tail_lists_earlier_and_new_decisions_once_across_a_restart(store, pod):
+    def listed():
+        return [json.loads(line)["path"] for line in output.read_text().split("\n")[:-1] if line[:1] == "{"]
+
     def await_listed(*numbers):
-        wait_until(lambda: f"/records/{numbers[-1]}" in output.read_text(), "a decision to be listed")
-        listed = [json.loads(line)["path"] for line in output.read_text().splitlines() if line[0] == "{"]
-        assert listed == [f"/records/{number}" for number in numbers]
+        wait_until(lambda: f"/records/{numbers[-1]}" in listed(), "a decision to be listed")
+        assert listed() == [f"/records/{number}" for number in numbers]
 
     for number in range(3):
         pod.call("DELETE", f"/records/{number}")

@@ -159,9 +159,14 @@ fn newest(sql: &mut Sql, filter: &Filter, before: Option<Cursor>, limit: usize) 
         series(sql.push("records WHERE series IN (SELECT id FROM series WHERE TRUE"), filter);
         in_order(sql.push(")"));
     } else {
-        // SQLite finds this plan by itself.
-        in_order(sql.push("series, LATERAL (SELECT micros, place FROM records WHERE series = id"));
-        series(sql.push(" LIMIT ").bind(limit as i64 + 1).push(") AS newest WHERE TRUE"), filter);
+        // SQLite stops early in each series by itself. Here the series with the newest lines are picked first.
+        let (of_series, few) =
+            ("LATERAL (SELECT micros, place FROM records WHERE series = id", limit as i64 + 1);
+        in_order(sql.push("(SELECT id FROM series, ").push(of_series));
+        series(sql.push(" LIMIT 1) AS latest WHERE TRUE"), filter);
+        sql.push(" ORDER BY micros DESC, place DESC LIMIT ").bind(few);
+        in_order(sql.push(") AS picked, ").push(of_series));
+        sql.push(" LIMIT ").bind(few).push(") AS newest");
         sql.push(" ORDER BY micros DESC, place DESC");
     }
 }
