@@ -18,6 +18,8 @@ pub const ENFORCING_HEADER: &str = "callward-enforcing";
 pub const PROXY_PORT: u16 = 14100;
 /// Where the sidecar serves its metrics and probes.
 pub const ADMIN_PORT: u16 = 14101;
+/// Where a pod's sidecar has a folder for each Secret that its policies name.
+pub const SECRETS_DIR: &str = "/var/run/callward/secrets";
 /// How long the operator holds a request for news before it answers that there is none.
 pub const FEED_HOLD: std::time::Duration = std::time::Duration::from_secs(45);
 

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use crate::audit::{Attempt, Digest};
 use crate::bundle::Bundle;
-use crate::compile::{Compiled, compile};
+use crate::compile::{Compiled, Server, compile};
 use crate::contract::{Case, Users, Verifier};
 use crate::decide::{Cause, Verdict};
 use crate::fault::{Fault, Reason};
@@ -194,6 +194,9 @@ impl Engine {
         let Normalized { place, messages, mut calls } = normalize(set, request, chooser, limits)?;
         let users =
             &claims.map_or_else(|| Users::of(set, request.head, now), |it| Users::assumed(set, it));
+        if known.is_some_and(|known| !known.has_renewed_keys) && users.doubt_keys() {
+            return Err(Needs::Keys);
+        }
         let is_alone = messages.as_ref().is_none_or(|messages| !messages.is_batch)
             && calls
                 .iter()
@@ -262,6 +265,23 @@ impl Engine {
     /// The policies' ways of verifying users.
     pub fn verifiers(&self) -> impl Iterator<Item = &Verifier> {
         self.shadow.as_ref().unwrap_or(&self.enforced).policies().filter_map(|it| it.user.as_ref())
+    }
+
+    /// Whether calls are counted, for a budget or a condition.
+    pub fn keeps_count(&self) -> bool {
+        self.enforced.keeps_count || self.shadow.as_ref().is_some_and(|set| set.keeps_count)
+    }
+
+    /// Whether some policy now shapes the result of a tool at this server's origin.
+    pub fn shapes_results(&self, server: &Server) -> bool {
+        let sites = self
+            .enforced
+            .policies()
+            .filter(|_| self.enforced.has_terms)
+            .filter_map(|it| it.site(&server.origin));
+        sites
+            .flat_map(|site| site.endpoints())
+            .any(|other| other.shapes_results && other.path == server.path)
     }
 
     /// Whether tool lists need a look.

@@ -18,6 +18,8 @@ pub enum Needs {
     Reading(Box<Probe>),
     /// The server's tool definitions, noted in the ledger.
     Definitions(Box<Probe>),
+    /// The issuer's keys again, as a token was signed with one that is not known.
+    Keys,
 }
 
 /// The answers so far.
@@ -28,6 +30,7 @@ pub struct Known<'a> {
     pub readings: &'a [Reading],
     /// The server was just asked for its definitions, so one that is not in the ledger is not to be had.
     pub has_listed: bool,
+    pub has_renewed_keys: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,6 +7,7 @@ mod admin;
 pub mod approvals;
 pub mod audit;
 mod call;
+pub mod contract;
 mod mcp;
 pub mod memory;
 mod metrics;

@@ -5,8 +5,8 @@ use callward_engine::reach::Opening;
 use callward_engine::{Engine, Judgement};
 use prometheus::core::Collector;
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
-    Registry, TextEncoder, exponential_buckets,
+    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge,
+    IntGaugeVec, Opts, Registry, TextEncoder, exponential_buckets,
 };
 
 use crate::Sidecar;
@@ -30,6 +30,8 @@ pub(crate) struct Metrics {
     connections: IntGauge,
     pub approvals: IntCounter,
     held_calls: IntGauge,
+    budgets: GaugeVec,
+    tainted: IntGauge,
 }
 
 impl Metrics {
@@ -44,6 +46,8 @@ impl Metrics {
         let upstream_time =
             HistogramOpts::new("upstream_duration_seconds", "Time until a server began its reply.");
         let policy = Opts::new("policy_info", "The policy version in force.");
+        let budgets =
+            Opts::new("budget_used_ratio", "How much of a budget its open window has used.");
         Ok(Self {
             decisions: counter(
                 "decisions_total",
@@ -107,6 +111,8 @@ impl Metrics {
                 ),
             )?,
             held_calls: gauge("held_calls", "Calls that are waiting for a person.")?,
+            budgets: add(&registry, GaugeVec::new(budgets, &["policy", "budget"]))?,
+            tainted: gauge("tainted", "1 while an untrusted result makes calls escalate.")?,
             registry,
         })
     }
@@ -177,6 +183,12 @@ impl Sidecar {
         metrics
             .held_calls
             .set((self.limits.held_calls - self.approvals.held.available_permits()) as i64);
+        let (ledger, now) = (self.contracts.ledger.lock(), jiff::Timestamp::now());
+        metrics.tainted.set(ledger.is_tainted(now).into());
+        metrics.budgets.reset();
+        for (policy, budget, used) in self.engine().budget_use(&ledger, now) {
+            metrics.budgets.with_label_values(&[policy, budget]).set(used);
+        }
         TextEncoder::new().encode_to_string(&metrics.registry.gather()).unwrap_or_default()
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use callward_engine::Engine;
 use callward_engine::limits::Limits;
+use callward_engine::normalize::Destination;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
@@ -14,7 +15,8 @@ use tokio_util::task::TaskTracker;
 
 use crate::approvals::{Approvals, Desk};
 use crate::audit::AuditLog;
-use crate::mcp::Sessions;
+use crate::contract::Contracts;
+use crate::mcp::{Awaited, Sessions};
 use crate::memory::Memory;
 use crate::metrics::Metrics;
 use crate::tls::{Authority, Roots};
@@ -28,6 +30,7 @@ pub struct Config {
     pub limits: Limits,
     pub audit: AuditLog,
     pub desk: Desk,
+    pub contracts: Contracts,
     pub authority: Authority,
     pub roots: Roots,
     pub memory: Memory,
@@ -47,6 +50,8 @@ pub struct Sidecar {
     pub(crate) metrics: Metrics,
     pub(crate) upstreams: Upstreams,
     pub(crate) sessions: Sessions,
+    pub(crate) awaited: Awaited,
+    pub(crate) contracts: Contracts,
     pub(crate) transparent: bool,
     pub(crate) listening: Vec<SocketAddr>,
     /// One permit for each connection and each HTTP/2 stream.
@@ -70,6 +75,8 @@ impl Sidecar {
             memory: config.memory,
             metrics,
             sessions: Sessions::default(),
+            awaited: Awaited::default(),
+            contracts: config.contracts,
             transparent: config.transparent,
             listening: config
                 .proxy
@@ -89,10 +96,12 @@ impl Sidecar {
             tokio::join!(
                 this.audit.keep_flushing(),
                 this.upstreams.keep_sweeping(),
+                this.contracts.keep_saving(),
                 this.approvals.keep_board()
             )
         });
         tokio::spawn(sidecar.clone().keep_folder_tidy());
+        tokio::spawn(sidecar.clone().keep_keys());
         Ok(sidecar)
     }
 
@@ -103,6 +112,7 @@ impl Sidecar {
         if tokio::time::timeout(DRAIN, self.tasks.wait()).await.is_err() {
             tracing::warn!("closing {} connections that are still open", self.tasks.len());
         }
+        self.contracts.save();
         self.audit.flush();
     }
 
@@ -132,6 +142,11 @@ impl Sidecar {
         }
         drop(judged_by);
         while engines.changed().await.is_ok() && allows(self.engine()).await {}
+    }
+
+    pub(crate) fn is_at(&self, destination: &Destination) -> bool {
+        destination.host.is_loopback()
+            && self.listening.iter().any(|own| own.port() == destination.port)
     }
 
     pub(crate) fn read_timeout(&self) -> Duration {

@@ -22,3 +22,12 @@ pub(crate) fn save(path: &Path, contents: &[u8], mode: u32) -> anyhow::Result<()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }
+
+/// Absent if there is no such file yet.
+pub(crate) fn load<T: serde::de::DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> {
+    let read = || match std::fs::read(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        bytes => anyhow::Ok(Some(serde_json::from_slice(&bytes?)?)),
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}

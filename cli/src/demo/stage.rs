@@ -13,6 +13,7 @@ use callward_engine::limits::Limits;
 use callward_engine::policy::read_file;
 use callward_sidecar::approvals::{Desk, Folder};
 use callward_sidecar::audit::AuditLog;
+use callward_sidecar::contract::Contracts;
 use callward_sidecar::memory::Memory;
 use callward_sidecar::tls::{Authority, Roots};
 use callward_sidecar::{Config, Sidecar};
@@ -48,6 +49,7 @@ impl Stage {
             limits,
             audit: AuditLog::file(&state.path().join(AUDIT_FILE))?,
             desk: Desk::Folder(Folder::create(state.path())?),
+            contracts: Contracts::open(state.path(), None, &limits)?,
             authority: Authority::load_or_create(state.path())?,
             roots: Roots::default(),
             memory: Memory::unmetered(&limits),

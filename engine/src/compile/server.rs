@@ -36,6 +36,7 @@ pub struct Server {
     pub shapes_results: bool,
     /// Whether it has credentials, bindings or shaping, which apply in shadow mode too.
     pub(crate) alters_calls: bool,
+    pub(crate) shows_denied_tools: bool,
     pub(crate) credential: Option<Arc<Credential>>,
     /// For a wildcard, with some label in place of the `*`.
     pub(crate) url: Uri,
@@ -86,6 +87,9 @@ impl Server {
             let cause = "a server with credentials can have no tool with upgrade, as an echo could not be caught";
             return Err(FieldError::new("tools", cause));
         }
+        if server.show_denied_tools && server.protocol != Protocol::Mcp {
+            return Err(FieldError::new("showDeniedTools", "only an mcp server has this field"));
+        }
         let authorities = server.tls.as_ref().map(|tls| parse_authorities(&tls.ca, declared.tls));
         Ok(Self {
             name: server.name.clone(),
@@ -97,6 +101,7 @@ impl Server {
             authorities: authorities.transpose()?.unwrap_or_default().into(),
             credentials,
             shapes_results: contracts().any(|contract| contract.shape.is_some()),
+            shows_denied_tools: server.show_denied_tools,
             alters_calls: contracts().any(|contract| contract.alters_calls()),
             credential: shared.as_ref().and_then(|shared| shared.credential.clone()),
             factors,
@@ -104,6 +109,11 @@ impl Server {
             tools,
             path,
         })
+    }
+
+    /// Whether this is the API of the pod's own cluster.
+    pub fn is_kubernetes(&self) -> bool {
+        self.origin.tls && self.origin.destination.host.service() == Some(("kubernetes", "default"))
     }
 
     pub fn is_wildcard(&self) -> bool {

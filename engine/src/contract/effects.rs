@@ -55,10 +55,24 @@ impl Effects {
         self.once.is_some() || !self.shapes.is_empty() || self.undo.is_some()
     }
 
-    /// Call this before the agent gets any of the result. Tells whether there is a taint.
+    /// Whether the call is seen through even if the agent hangs up.
+    pub fn outlives_caller(&self) -> bool {
+        self.once.is_some() || self.undo.is_some()
+    }
+
+    /// For a request whose reply the agent never sees.
+    pub fn keep_request_only(&mut self) {
+        let Self { credential, body, query, guarded, .. } = std::mem::take(self);
+        *self = Self { credential, body, query, guarded, ..Self::default() };
+    }
+
+    /// Call this before the agent gets any of the result. Tells whether a taint has begun.
     pub fn taint(&self, ledger: &mut Ledger, now: Timestamp) -> bool {
-        self.taints.iter().for_each(|(policy, time)| ledger.taint(policy, later(now, *time)));
-        !self.taints.is_empty()
+        self.taints.iter().fold(false, |has_begun, (policy, time)| {
+            let is_new = !ledger.is_tainted_by(policy, now);
+            ledger.taint(policy, later(now, *time));
+            has_begun || is_new
+        })
     }
 }
 

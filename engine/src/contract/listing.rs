@@ -100,6 +100,14 @@ impl Engine {
         })
     }
 
+    fn shown_anyway(&self, server: &Server, tool: &str) -> Option<Call> {
+        let place = place(&self.enforced, server, &plain_head(server))?;
+        let (server, meant) =
+            place.tools_named(tool).find(|(server, _)| server.shows_denied_tools)?;
+        let chooser = Chooser { head: None, meant: Some((server, meant)) };
+        Some(place.describe_tool(tool, None, chooser, Arguments::None))
+    }
+
     /// Notes what the server now says a tool is, if some policy pins it.
     pub fn note_definition(
         &self,
@@ -133,8 +141,10 @@ impl Engine {
         if self.enforced.ignores(&server.origin) {
             return Some(definition.into());
         }
-        let call =
-            self.best_call(server, &name, Some(&Users::of(&self.enforced, head, now)), now)?;
+        let users = Users::of(&self.enforced, head, now);
+        let call = self
+            .best_call(server, &name, Some(&users), now)
+            .or_else(|| self.shown_anyway(server, &name))?;
         let mut edited = None;
         for description in &call.descriptions {
             let Some(contract) = description.contract() else { continue };

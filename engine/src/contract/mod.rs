@@ -35,7 +35,7 @@ pub use self::ledger::Ledger;
 pub use self::listing::{Listing, pin_of, session_of};
 use self::precondition::Precondition;
 pub(crate) use self::precondition::check_references;
-pub use self::probe::Probe;
+pub use self::probe::{Probe, result_of};
 use self::schema::Schema;
 pub use self::shape::{Shape, Unshapeable};
 pub(crate) use self::user::Users;

@@ -23,6 +23,8 @@ pub struct Probe {
     /// For the origin that the agent's own request names.
     pub head: Parts,
     pub body: Option<Json>,
+    /// For MCP, its JSON-RPC id.
+    pub id: Option<Json>,
     /// The tool that it must turn out to call. Absent for a listing.
     pub tool: Option<String>,
     pub timeout: Duration,
@@ -80,10 +82,15 @@ impl Probe {
 
     /// Makes a listing ask for its next page.
     pub fn turn_to(&mut self, cursor: &Json) {
-        self.body = self.body.take().map(|message| {
-            let params = message.get("params").unwrap_or_else(Json::empty_object);
-            message.with("params", &params.with("cursor", cursor)).with("id", &new_id())
-        });
+        let Some(message) = &self.body else { return };
+        let params = message.get("params").unwrap_or_else(Json::empty_object);
+        self.set_message(message.with("params", &params.with("cursor", cursor)));
+    }
+
+    /// Under an id that the agent cannot guess, and so cannot have answered by another call.
+    fn set_message(&mut self, message: Json) {
+        let id = Json::of(&format!("callward-{}", Uuid::now_v7()).into());
+        (self.body, self.id) = (Some(message.with("id", &id)), Some(id));
     }
 
     fn beside(agent: &Parts, key: Digest, timeout: Duration) -> Self {
@@ -94,7 +101,7 @@ impl Probe {
         head.headers.extend(kept.map(|(name, value)| (name.clone(), value.clone())));
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        Self { key, head, body: None, tool: None, timeout }
+        Self { key, head, body: None, id: None, tool: None, timeout }
     }
 
     /// In the agent's session and revision, which a stateless client states in each `_meta`.
@@ -113,11 +120,25 @@ impl Probe {
             headers.extend(name.map(|name| (HeaderName::from_static("mcp-name"), name)));
         }
         let message = Json::of(&json!({"jsonrpc": "2.0", "method": method}));
-        self.body = Some(message.with("id", &new_id()).with("params", &params));
+        self.set_message(message.with("params", &params));
     }
 }
 
-/// One that the agent cannot guess, and so cannot have answered by another call.
-fn new_id() -> Json {
-    Json::of(&format!("callward-{}", Uuid::now_v7()).into())
+/// What a contract reads as an MCP call's `result`. Absent for an error.
+pub fn result_of(answer: &[u8], max_depth: usize) -> Option<Json> {
+    let result = Json::parse(answer, max_depth).ok()?.get("result")?;
+    if result.get("isError").is_some_and(|flag| flag.text() == "true") {
+        return None;
+    }
+    let given = result.get("structuredContent").filter(|it| !it.is_null());
+    let given =
+        given.or_else(|| result.get("content")?.items().find_map(|block| block.get("text")))?;
+    // The SDKs wrap a result that is not an object as {"result": …}.
+    let given = given.get("result").filter(|_| given.members().count() == 1).unwrap_or(given);
+    Some(
+        given
+            .as_str()
+            .and_then(|text| Json::parse(text.as_bytes(), max_depth).ok())
+            .unwrap_or(given),
+    )
 }

@@ -1,6 +1,7 @@
 //! The end user, from a JWT that the agent passes on and cannot forge.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use http::request::Parts;
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::ledger::later;
 use crate::compile::{Compiled, header_name};
 use crate::fault::{Fault, Reason};
 use crate::normalize::{Json, Origin};
@@ -40,6 +42,10 @@ struct Trust {
     keys: Vec<(Option<String>, DecodingKey)>,
     /// A signature takes far longer to check than a call to decide.
     verified: HashMap<HeaderValue, Arc<Identity>>,
+    /// When the keys were last asked for.
+    read: Option<Timestamp>,
+    /// A token has failed to verify since.
+    is_in_doubt: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -109,8 +115,22 @@ impl Verifier {
         if keys.is_empty() {
             return Err("holds no RSA, ECDSA or Ed25519 key for signatures");
         }
-        *self.trust.lock() = Trust { keys, verified: HashMap::default() };
+        *self.trust.lock() = Trust { keys, ..Trust::default() };
         Ok(())
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.keys_url.is_some() && self.trust.lock().is_in_doubt
+    }
+
+    pub fn is_due(&self, now: Timestamp, unless_within: Duration) -> bool {
+        self.trust.lock().read.is_none_or(|read| later(read, unless_within) <= now)
+    }
+
+    /// Whether or not the keys could be read.
+    pub fn note_reading(&self, now: Timestamp) {
+        let trust = &mut *self.trust.lock();
+        (trust.read, trust.is_in_doubt) = (Some(now), false);
     }
 
     fn identify(&self, head: &Parts, now: Timestamp) -> Result<Option<Arc<Identity>>, Fault> {
@@ -123,7 +143,9 @@ impl Verifier {
         let identity = match trust.verified.get(token) {
             Some(identity) => identity.clone(),
             None => {
-                let identity = Arc::new(self.verify(token, &trust.keys)?);
+                let verified = self.verify(token, &trust.keys);
+                trust.is_in_doubt |= verified.is_err();
+                let identity = Arc::new(verified?);
                 if trust.verified.len() == MOST_REMEMBERED {
                     trust.verified.clear();
                 }
@@ -215,6 +237,13 @@ impl Users {
     pub fn identity(&self, policy: &Compiled) -> Option<&Arc<Identity>> {
         let (_, found) = self.0.iter().find(|(own, _)| std::ptr::eq(&**own, policy))?;
         found.as_ref().ok()?.as_ref()
+    }
+
+    /// Whether a token that failed might verify with the issuer's present keys.
+    pub fn doubt_keys(&self) -> bool {
+        let is_in_doubt =
+            |policy: &Compiled| policy.user.as_ref().is_some_and(Verifier::is_in_doubt);
+        self.0.iter().any(|(policy, found)| found.is_err() && is_in_doubt(policy))
     }
 
     pub fn first(&self) -> Option<&Arc<Identity>> {

@@ -64,6 +64,11 @@ impl Verdict {
         }
     }
 
+    /// In how many seconds the call could pass, if that is known.
+    pub fn retry_after(&self) -> Option<u32> {
+        if let Cause::Fault(fault) = &self.cause { fault.retry_after } else { None }
+    }
+
     /// Among equal decisions, the cause that tells the agent most wins.
     pub(super) fn rank(&self) -> (Decision, u8) {
         let help = match self.cause {

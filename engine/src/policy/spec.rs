@@ -138,6 +138,9 @@ pub struct Server {
     /// The longest wait for a result, such as 30s.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<String>,
+    /// Keep this policy's tools in tools/list even if they would be denied, so that a model that tries one is told why.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub show_denied_tools: bool,
     /// The tools on this server. Any other is denied.
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<Tool>,

@@ -77,7 +77,7 @@ fn a_field_cannot_hide_from_the_condition_that_reads_it() {
             refund(r#"{"max_sum":501} trailing"#),
             refund("{max_sum:501}"),
             post("/refunds?max_sum=501", JSON, "{}"),
-            post("/refunds?max_sum=501", JSON, r#"{"max_sum":1}"#),
+            post("/refunds?maxSum=501", JSON, r#"{"max_sum":1}"#),
             post("/refunds", "application/json; charset=utf-7", "{}"),
             post("/refunds", "text/plain", r#"{"max_sum":1,"max_sum":501}"#),
             post("/refunds", "application/xml", "<max_sum>501</max_sum>"),
@@ -95,6 +95,7 @@ fn a_field_cannot_hide_from_the_condition_that_reads_it() {
         (post("/refunds", "text/plain", r#"{"max_sum":501}"#), RULE),
         (form(r#"{"max_sum":501}"#), RULE),
         (form("max%5Fsum=501"), RULE),
+        (post("/refunds?max_sum=501", JSON, r#"{"max_sum":1}"#), MALFORMED),
         (form("max_sum=5&note=a;b&tags[]=x&tags[]=y"), ALLOW),
         (refund(r#"{"max_sum":5,"_max_sum":501,"other":{"maxSum":501},"a":1,"A":2}"#), ALLOW),
         (post("/refunds?page=2", JSON, r#"{"max_sum":5}"#), ALLOW),
@@ -104,7 +105,7 @@ fn a_field_cannot_hide_from_the_condition_that_reads_it() {
 
 #[test]
 fn nested_fields_are_told_from_their_neighbours() {
-    denying("args['card[country]'] != 'de'").expect(&[
+    denying("args.card.country != 'de'").expect(&[
         (form("card[country]=de&card[name]=Ann"), ALLOW),
         (form("card[country]=de&card[Country]=us"), UNCHECKABLE),
         (form("card[country]=de&card[country][]=us"), UNCHECKABLE),

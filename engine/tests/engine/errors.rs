@@ -36,7 +36,7 @@ fn the_manifest_and_the_spec() {
             ("name: test > namespace: shop", "metadata.name", "is required"),
             ("  servers: > servers:", "servers", "does it belong under spec?"),
             ("name: crm > name: ops", "spec.servers[1].name", "given twice"),
-            ("name: deploy > name: 'deploy_*'", "spec.servers[0].tools[1].name", "match exactly"),
+            ("name: deploy > name: ' deploy'", "spec.servers[0].tools[1].name", "match exactly"),
             (", action: read > ", "spec.servers[0].tools[0].action", "is required"),
             ("action: read > path: /a", "spec.servers[0].tools[0].path", "only a tool on an http"),
             ("dataClass: internal > # none", "spec.servers[0]", "missing field `dataClass`"),

@@ -49,7 +49,7 @@ struct Spec {
 
 prop_compose! {
     fn spec()(
-        posture in select(Posture::ALL),
+        posture in select(&Posture::ALL[1..]),
         action in select(&Action::ALL[..5]),
         data_class in select(DataClass::ALL),
         rules in vec(clause(&Decision::ALL[1..]), 0..3),
@@ -124,7 +124,7 @@ proptest! {
 
     #[test]
     fn raising_factors_or_the_posture_never_softens(
-        posture in rising(Posture::ALL),
+        posture in rising(&Posture::ALL[1..]),
         action in rising(Action::ALL),
         environment in rising(Environment::ALL),
         data_class in rising(DataClass::ALL),

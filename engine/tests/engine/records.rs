@@ -100,7 +100,7 @@ fn secrets_are_masked_by_name() {
     }
     let record = auditing().record(&post("/refunds?token=x", FORM, "user[password]=x"));
     assert_eq!(
-        [&record["query"]["token"], &record["arguments"]["user[password]"]],
+        [&record["query"]["token"], &record["arguments"]["user"]["password"]],
         ["[masked]"; 2]
     );
     let record =

@@ -2,7 +2,7 @@
 //!
 //! Kubernetes' defaults are spelled out, so that a stored pod can be compared with these as it is.
 
-use callward_engine::bundle::ADMIN_PORT;
+use callward_engine::bundle::{ADMIN_PORT, SECRETS_DIR};
 use serde_json::{Value, json};
 
 use crate::Settings;
@@ -15,6 +15,10 @@ pub const SIDECAR: &str = "callward-sidecar";
 pub const TRUST_PREFIX: &str = "callward-trust-";
 pub const CA_VARIABLE: &str = "CALLWARD_OPERATOR_CA";
 pub const ROOT: &str = "/var/run/callward";
+/// Followed by a number. There is one for each Secret, for the sidecar alone.
+pub const SECRET_PREFIX: &str = "callward-secret-";
+pub const API_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+const CLUSTER_CA_FLAG: &str = "--cluster-ca=";
 const PORT_FLAG: &str = "--loopback-port=";
 
 /// A volume and the place where it is mounted.
@@ -30,7 +34,7 @@ pub const PUBLIC: Volume = Volume("callward-public", "/var/run/callward/public")
 /// Each container's roots.
 pub const TRUST: Volume = Volume("callward-trust", "/var/run/callward/trust");
 /// Kubernetes mounts the pod's API token into every container that has nothing at this path.
-const NO_API_TOKEN: Volume = Volume(TOKEN.0, "/var/run/secrets/kubernetes.io/serviceaccount");
+const NO_API_TOKEN: Volume = Volume(TOKEN.0, API_ACCOUNT);
 
 impl Volume {
     pub fn writable(self) -> Value {
@@ -54,28 +58,32 @@ pub fn is_ours(container: &str) -> bool {
     container == SETUP || container == SIDECAR
 }
 
-/// Reads a pod's capture off its init containers' names and arguments, which cannot be changed.
+/// Reads a pod's capture off its init containers' names, arguments and mounts, which cannot be changed.
 pub fn capture_of<'a>(
     containers: impl Iterator<Item = (&'a str, impl Iterator<Item = &'a str>)>,
 ) -> Option<Capture> {
-    let (mut capture, mut has_sidecar) = (Capture::Proxy, false);
-    for (name, arguments) in containers {
-        has_sidecar |= name == SIDECAR;
+    let (mut capture, mut has_sidecar) = (Capture::default(), false);
+    for (name, words) in containers {
         if name == SETUP {
-            let ports =
-                arguments.filter_map(|argument| argument.strip_prefix(PORT_FLAG)?.parse().ok());
-            capture = Capture::Transparent { loopback_ports: ports.collect() };
+            let ports = words.filter_map(|word| word.strip_prefix(PORT_FLAG)?.parse().ok());
+            capture.redirect = Some(ports.collect());
+        } else if name == SIDECAR {
+            has_sidecar = true;
+            for word in words {
+                capture.covers_api |= word.starts_with(CLUSTER_CA_FLAG);
+                let secret = word.strip_prefix(SECRETS_DIR).and_then(|rest| rest.strip_prefix('/'));
+                capture.secrets.extend(secret.map(Into::into));
+            }
         }
     }
     has_sidecar.then_some(capture)
 }
 
 pub fn capture_in(spec: &Value) -> Option<Capture> {
-    capture_of(
-        items(&spec["initContainers"]).map(|container| {
-            (name_of(container), items(&container["args"]).filter_map(Value::as_str))
-        }),
-    )
+    capture_of(items(&spec["initContainers"]).map(|container| {
+        let mounts = items(&container["volumeMounts"]).map(|mount| &mount["mountPath"]);
+        (name_of(container), items(&container["args"]).chain(mounts).filter_map(Value::as_str))
+    }))
 }
 
 pub fn trust_command(container: &str, settings: &Settings) -> Value {
@@ -99,22 +107,35 @@ pub struct Parts<'a> {
 impl Parts<'_> {
     /// These come before all other init containers.
     pub fn containers(&self) -> Vec<Value> {
-        match self.capture {
-            Capture::Transparent { loopback_ports } => {
-                vec![self.setup(loopback_ports.iter()), self.sidecar(true)]
-            }
-            Capture::Proxy => vec![self.sidecar(false)],
-        }
+        let setup = self.capture.redirect.as_ref().map(|ports| self.setup(ports.iter()));
+        setup.into_iter().chain([self.sidecar()]).collect()
     }
 
-    pub fn volumes(&self) -> [Value; 4] {
+    pub fn volumes(&self) -> Vec<Value> {
         let token = json!({"serviceAccountToken": {"audience": AUDIENCE, "expirationSeconds": 3600, "path": "token"}});
-        [
+        let cluster_ca = json!({"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}});
+        let sources: Vec<_> =
+            [token].into_iter().chain(self.capture.covers_api.then_some(cluster_ca)).collect();
+        let fixed = [
             json!({"name": STATE.0, "emptyDir": {"medium": "Memory"}}),
-            json!({"name": TOKEN.0, "projected": {"defaultMode": 0o644, "sources": [token]}}),
+            json!({"name": TOKEN.0, "projected": {"defaultMode": 0o644, "sources": sources}}),
             json!({"name": PUBLIC.0, "emptyDir": {}}),
             json!({"name": TRUST.0, "emptyDir": {}}),
-        ]
+        ];
+        // A missing Secret denies the calls that need it, and does not keep the pod from starting.
+        let secrets = self.secrets().map(|(volume, secret)| {
+            json!({"name": volume, "secret": {"secretName": secret, "defaultMode": 0o644, "optional": true}})
+        });
+        fixed.into_iter().chain(secrets).collect()
+    }
+
+    /// Each Secret, after the name of its volume.
+    fn secrets(&self) -> impl Iterator<Item = (String, &String)> {
+        self.capture
+            .secrets
+            .iter()
+            .enumerate()
+            .map(|(index, name)| (format!("{SECRET_PREFIX}{index}"), name))
     }
 
     fn setup<'p>(&self, ports: impl Iterator<Item = &'p u16>) -> Value {
@@ -130,7 +151,7 @@ impl Parts<'_> {
         setup
     }
 
-    fn sidecar(&self, transparent: bool) -> Value {
+    fn sidecar(&self) -> Value {
         let settings = self.settings;
         let mut arguments = vec![
             "pod".into(),
@@ -141,7 +162,13 @@ impl Parts<'_> {
             format!("--limits={}", settings.limits.text),
         ];
         let mut mounts = vec![TOKEN.read_only(), PUBLIC.writable()];
-        if transparent {
+        mounts.extend(self.secrets().map(|(volume, secret)| {
+            json!({"name": volume, "mountPath": format!("{SECRETS_DIR}/{secret}"), "readOnly": true})
+        }));
+        arguments.extend(
+            self.capture.covers_api.then(|| format!("{CLUSTER_CA_FLAG}{}/ca.crt", TOKEN.1)),
+        );
+        if self.capture.is_transparent() {
             arguments.push("--transparent".into());
             // The copies that set-up made before the agent could change the pod's own.
             let copy = |file| json!({"name": STATE.0, "subPath": file, "mountPath": format!("/etc/{file}"), "readOnly": true});

@@ -4,7 +4,7 @@ use callward_engine::bundle::{ADMIN_PORT, PROXY_PORT};
 use callward_engine::policy::FieldError;
 use serde_json::{Value, json};
 
-use super::containers::{self, PUBLIC, Parts, TRUST, TRUST_PREFIX, items, name_of};
+use super::containers::{self, API_ACCOUNT, PUBLIC, Parts, TRUST, TRUST_PREFIX, items, name_of};
 use super::safety::DROPPED;
 use crate::world::Capture;
 
@@ -83,8 +83,11 @@ pub fn equip_containers(spec: &mut Value, parts: &Parts, has_loopback_server: bo
         append(&mut container["volumeMounts"], [TRUST.read_only()]);
         let folder = format!("{}/{}", TRUST.1, name_of(container));
         set_variables(container, CA_VARIABLES.map(|name| (name, format!("{folder}/{name}.pem"))));
-        if *parts.capture == Capture::Proxy {
+        if !parts.capture.is_transparent() {
             use_proxy(container, has_loopback_server);
+        }
+        if parts.capture.covers_api {
+            route_api_calls(container);
         }
         Some(trust)
     };
@@ -96,6 +99,19 @@ pub fn equip_containers(spec: &mut Value, parts: &Parts, has_loopback_server: bo
     }
     ordered.extend(spec["containers"].as_array_mut().into_iter().flatten().filter_map(equip));
     spec["initContainers"] = ordered.into();
+}
+
+/// Kubernetes clients dial an address, and trust only the `ca.crt` beside their token. `trust.sh`
+/// makes a folder to stand in for that one.
+fn route_api_calls(container: &mut Value) {
+    set_variables(container, [("KUBERNETES_SERVICE_HOST", "kubernetes.default.svc".into())]);
+    let folder = format!("{}/account", name_of(container));
+    let mut mounts = container["volumeMounts"].as_array_mut().into_iter().flatten();
+    let Some(own) = mounts.find(|mount| mount["mountPath"] == API_ACCOUNT) else { return };
+    own["mountPath"] = format!("{API_ACCOUNT}-own").into();
+    let stand_in =
+        json!({"name": TRUST.0, "subPath": folder, "mountPath": API_ACCOUNT, "readOnly": true});
+    append(&mut container["volumeMounts"], [stand_in]);
 }
 
 fn trust_container(agent: &Value, number: usize, parts: &Parts) -> Value {
@@ -124,7 +140,7 @@ pub fn equip_debugger(container: &mut Value, capture: &Capture) {
         container,
         CA_VARIABLES.map(|name| (name, format!("{}/ca-bundle.pem", PUBLIC.1))),
     );
-    if *capture == Capture::Proxy {
+    if !capture.is_transparent() {
         use_proxy(container, false);
     }
 }

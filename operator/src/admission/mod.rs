@@ -7,6 +7,7 @@ mod containers;
 mod inject;
 mod integrity;
 mod pod;
+mod policy;
 mod safety;
 #[cfg(test)]
 mod tests;
@@ -14,11 +15,9 @@ mod tests;
 use std::time::Instant;
 
 use callward_crds::ENVIRONMENT_LABEL;
-use callward_engine::policy::Kind;
 use http::StatusCode;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use kube::api::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -26,7 +25,7 @@ pub use self::containers::capture_of;
 pub use self::pod::PodReview;
 use crate::Operator;
 use crate::server::{Reply, json, text};
-use crate::world::{StoredPolicy, World, catch_up};
+use crate::world::{World, catch_up};
 
 /// Twice the largest object, old and new, with room to spare.
 const LARGEST_REVIEW: usize = 8 << 20;
@@ -88,7 +87,7 @@ pub async fn answer(operator: &Operator, webhook: Webhook, body: Incoming) -> Re
     let mut warnings = Vec::new();
     let verdict = match webhook {
         Webhook::Inject | Webhook::Pods => review_pod(operator, webhook, &request).await,
-        Webhook::Policies => review_policy(operator, &request).map(|found| {
+        Webhook::Policies => policy::review(operator, &request).await.map(|found| {
             warnings = found;
             None
         }),
@@ -141,23 +140,6 @@ async fn review_pod(operator: &Operator, webhook: Webhook, request: &Request) ->
     Ok(changed
         .map_err(|error| error.to_string())?
         .map(|changed| json_patch::diff(&request.object, &changed)))
-}
-
-/// Gives the warnings that kubectl prints.
-fn review_policy(
-    operator: &Operator,
-    Request { object, old_object, namespace, .. }: &Request,
-) -> Result<Vec<String>, String> {
-    // A stored policy that is no longer valid can still be relabelled, or lose a finalizer.
-    if object["spec"] == old_object["spec"] {
-        return Ok(Vec::new());
-    }
-    let kind = Kind::deserialize(&object["kind"]).map_err(|error| error.to_string())?;
-    let metadata = ObjectMeta { namespace: Some(namespace.clone()), ..ObjectMeta::default() };
-    StoredPolicy::new(kind, &metadata, &object["spec"], &operator.settings)
-        .checked
-        .map(|checked| checked.warnings.iter().map(ToString::to_string).collect())
-        .map_err(|error| error.to_string())
 }
 
 /// The chart sends only the requests that could loosen a policy, so it is enough to see who asks.

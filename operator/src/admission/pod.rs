@@ -132,7 +132,7 @@ impl<'a> PodReview<'a> {
 
     fn check_pod_security(&self, capture: &Capture) -> Result<(), FieldError> {
         match self.namespace.get(POD_SECURITY_LABEL) {
-            Some(level) if level != "privileged" && *capture != Capture::Proxy => {
+            Some(level) if level != "privileged" && capture.is_transparent() => {
                 Err(FieldError::new(
                     "metadata.namespace",
                     format!(

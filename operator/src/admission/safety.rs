@@ -3,7 +3,7 @@
 use callward_engine::policy::FieldError;
 use serde_json::Value;
 
-use super::containers::{self, PUBLIC, STATE, TOKEN, items, name_of};
+use super::containers::{self, PUBLIC, SECRET_PREFIX, STATE, TOKEN, items, name_of};
 use crate::Settings;
 use crate::settings::AUDIENCE;
 
@@ -151,9 +151,9 @@ pub fn check_container(container: &Value, uid: u64) -> Result<(), FieldError> {
     each(container, "volumeMounts", |mount| {
         let name = name_of(mount);
         forbid(
-            name == STATE.0 || name == TOKEN.0,
+            name == STATE.0 || name == TOKEN.0 || name.starts_with(SECRET_PREFIX),
             "name",
-            "that volume holds the sidecar's keys or token",
+            "that volume holds the sidecar's keys or token, or a tool's credential",
         )?;
         forbid(
             name == PUBLIC.0 && mount["readOnly"] != true,

@@ -56,8 +56,8 @@ pub struct Census {
 impl Counts {
     fn add(&mut self, capture: Option<&Capture>, is_up_to_date: bool) {
         *match capture {
-            Some(Capture::Transparent { .. }) => &mut self.protected,
-            Some(Capture::Proxy) => &mut self.advisory,
+            Some(capture) if capture.is_transparent() => &mut self.protected,
+            Some(_) => &mut self.advisory,
             None => &mut self.unprotected,
         } += 1;
         self.up_to_date += u32::from(capture.is_some() && is_up_to_date);
@@ -105,9 +105,11 @@ impl Census {
         if pod.capture.is_none() && !selection.needs_sidecar() {
             return;
         }
-        let capture =
-            pod.capture.as_ref().filter(|capture| capture.satisfies(&selection.capture()));
-        let workload = (capture.is_none() && is_enrolled)
+        let needed = selection.capture();
+        let capture = pod.capture.as_ref().filter(|capture| capture.confines(&needed));
+        let is_complete = capture.is_some_and(|capture| capture.satisfies(&needed));
+        let is_up_to_date = is_up_to_date && is_complete;
+        let workload = (!is_complete && is_enrolled)
             .then(|| Workload { namespace: namespace.into(), owner: pod.owner.clone() });
         // Outside enrolled namespaces a guardrail has no say over pods without a sidecar.
         let applies = |policy: &&Arc<StoredPolicy>| {
@@ -160,7 +162,7 @@ mod tests {
 
     #[test]
     fn a_pod_in_proxy_mode_is_restarted_for_a_guardrail_that_does_not_allow_it() {
-        let mut world = shop(&[], Some(Capture::Proxy));
+        let mut world = shop(&[], Some(Capture::default()));
         let spec = json!({"podSelector": {}, "interception": "proxy", "rollout": "manual"});
         let own = store(&mut world, Kind::ToolPolicy, "own", &spec);
         let census = Census::take(&world, |_| true);

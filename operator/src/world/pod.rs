@@ -62,10 +62,17 @@ struct Spec {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 struct Container {
     name: String,
     args: Vec<String>,
+    volume_mounts: Vec<Mount>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Mount {
+    mount_path: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -82,7 +89,8 @@ impl From<Watched> for Pod {
         Self {
             owner: owner(&metadata),
             capture: capture_of(containers.map(|container| {
-                (container.name.as_str(), container.args.iter().map(String::as_str))
+                let mounts = container.volume_mounts.iter().map(|mount| &mount.mount_path);
+                (container.name.as_str(), container.args.iter().chain(mounts).map(String::as_str))
             })),
             restarted_for: metadata
                 .annotations

@@ -1,5 +1,6 @@
 //! A stored policy, checked once with the sidecar's own compiler.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use callward_crds::PolicyStatus;
@@ -30,6 +31,9 @@ pub struct StoredPolicy {
 }
 
 pub struct Checked {
+    pub secrets: BTreeSet<String>,
+    /// It declares the cluster's own API as a tool server.
+    pub grants_api: bool,
     pub policy: Arc<Policy>,
     pub version: String,
     pub warnings: Vec<FieldError>,
@@ -86,9 +90,12 @@ fn check(kind: Kind, key: &Key, spec: &Value, settings: &Settings) -> Result<Che
     let cluster =
         Cluster { namespace: key.namespace.clone(), domain: settings.cluster_domain.clone() };
     let compiled = compile(&policy, &cluster, &settings.limits.limits)?;
-    let servers =
-        compiled.servers.iter().map(|server| server.declared.destination.clone()).collect();
+    let on_network = compiled.servers.iter().filter(|server| !server.declared.is_local());
+    let servers = on_network.map(|server| server.declared.destination.clone()).collect();
     Ok(Checked {
+        secrets: policy.spec.secrets().map(Into::into).collect(),
+        grants_api: kind == Kind::ToolPolicy
+            && compiled.servers.iter().any(|it| it.is_kubernetes()),
         policy: Arc::new(policy),
         version: compiled.version,
         warnings: compiled.warnings,

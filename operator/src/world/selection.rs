@@ -9,23 +9,32 @@ use callward_engine::policy::{Interception, Kind, Spec};
 use super::policy::Checked;
 use super::{Labels, StoredPolicy, World};
 
-/// How a pod's traffic reaches its sidecar. It is fixed when the pod is created.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Capture {
-    Transparent { loopback_ports: BTreeSet<u16> },
-    Proxy,
+/// What a pod's sidecar is set up for. It is fixed when the pod is created.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Capture {
+    /// The loopback ports that the redirect covers beside all else. Absent in proxy mode.
+    pub redirect: Option<BTreeSet<u16>>,
+    /// The Secrets that are mounted in it.
+    pub secrets: BTreeSet<String>,
+    /// Kubernetes clients in the pod trust the sidecar, and the sidecar trusts the cluster.
+    pub covers_api: bool,
 }
 
 impl Capture {
+    pub fn is_transparent(&self) -> bool {
+        self.redirect.is_some()
+    }
+
+    /// Whether no call can get round it. One that lacks a mount denies the calls that need that.
+    pub fn confines(&self, needed: &Self) -> bool {
+        (needed.redirect.as_ref())
+            .is_none_or(|needs| self.redirect.as_ref().is_some_and(|has| has.is_superset(needs)))
+    }
+
     pub fn satisfies(&self, needed: &Self) -> bool {
-        match (self, needed) {
-            (_, Self::Proxy) => true,
-            (
-                Self::Transparent { loopback_ports: has },
-                Self::Transparent { loopback_ports: needs },
-            ) => has.is_superset(needs),
-            (Self::Proxy, Self::Transparent { .. }) => false,
-        }
+        self.confines(needed)
+            && self.secrets.is_superset(&needed.secrets)
+            && self.covers_api >= needed.covers_api
     }
 }
 
@@ -85,11 +94,12 @@ impl Selection {
             policy.is_trial
                 || policy.spec().is_some_and(|spec| spec.interception == Some(Interception::Proxy))
         };
-        if self.policies.iter().any(|policy| policy.requires_sidecar)
-            && self.policies.iter().all(agrees)
-        {
-            return Capture::Proxy;
+        let is_proxy = self.policies.iter().any(|policy| policy.requires_sidecar)
+            && self.policies.iter().all(agrees);
+        Capture {
+            redirect: (!is_proxy).then(|| self.loopback_ports()),
+            secrets: self.checked().flat_map(|checked| checked.secrets.iter().cloned()).collect(),
+            covers_api: self.checked().any(|checked| checked.grants_api),
         }
-        Capture::Transparent { loopback_ports: self.loopback_ports() }
     }
 }

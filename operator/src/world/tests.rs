@@ -28,7 +28,7 @@ pub fn store(world: &mut World, kind: Kind, name: &str, spec: &Value) -> Arc<Sto
 
 #[test]
 fn an_acknowledgement_does_not_outlive_a_change_that_is_undone() {
-    let mut world = shop(&[], Some(Capture::Proxy));
+    let mut world = shop(&[], Some(Capture::default()));
     let mut tag_under = |posture| {
         let spec = json!({"podSelector": {}, "posture": posture});
         store(&mut world, Kind::ToolPolicy, "own", &spec);
@@ -44,14 +44,14 @@ fn an_acknowledgement_does_not_outlive_a_change_that_is_undone() {
 
 #[test]
 fn a_policy_whose_selector_is_unreadable_blocks_every_pod_in_its_namespace() {
-    let mut world = shop(&[], Some(Capture::Proxy));
+    let mut world = shop(&[], Some(Capture::default()));
     store(&mut world, Kind::ToolPolicy, "own", &json!({"podSelector": "app=other"}));
     assert_eq!(world.bundle(&key("agent")).unwrap().1.broken, ["ToolPolicy/own is invalid"]);
 }
 
 #[test]
 fn the_emergency_switch_also_frees_a_pod_whose_policy_is_invalid() {
-    let mut world = shop(&["--bypass"], Some(Capture::Proxy));
+    let mut world = shop(&["--bypass"], Some(Capture::default()));
     store(&mut world, Kind::ToolPolicy, "own", &json!({"podSelector": {}, "posture": "lax"}));
     let (_, bundle) = world.bundle(&key("agent")).unwrap();
     let modes: Vec<_> = bundle.policies.iter().map(|policy| policy.spec.mode).collect();

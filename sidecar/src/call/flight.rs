@@ -6,6 +6,7 @@ use std::time::Instant;
 use callward_engine::audit::Outcome;
 use http::StatusCode;
 use jiff::Timestamp;
+use serde_json::value::RawValue;
 use uuid::Uuid;
 
 use crate::Sidecar;
@@ -16,13 +17,21 @@ pub(super) struct Flight {
     decisions: Vec<Uuid>,
     pub started: Instant,
     pub status: Option<StatusCode>,
+    pub compensation: Option<Box<RawValue>>,
     /// Absent until the reply ends or fails.
     result: Option<Result<(), String>>,
 }
 
 impl Flight {
     pub fn start(sidecar: Arc<Sidecar>, decisions: Vec<Uuid>) -> Self {
-        Self { sidecar, decisions, started: Instant::now(), status: None, result: None }
+        Self {
+            sidecar,
+            decisions,
+            started: Instant::now(),
+            status: None,
+            compensation: None,
+            result: None,
+        }
     }
 
     pub fn end(&mut self, result: Result<(), String>) {
@@ -44,7 +53,7 @@ impl Drop for Flight {
                 status: self.status.map(u16::from),
                 duration,
                 error,
-                compensation: None,
+                compensation: self.compensation.as_deref(),
             });
         }
     }

@@ -68,6 +68,7 @@ impl Settled {
 
 impl Exchange {
     pub(super) fn escalate(mut self, engine: Arc<Engine>, mut judgement: Judgement) -> Held {
+        self.turn = None;
         self.release_read_buffer(&mut judgement);
         judgement.decided.shrink_to_fit();
         let progress = match self.body.view() {
@@ -135,6 +136,7 @@ impl Exchange {
                 Phase::Approved => {}
                 Phase::Pending if !has_room => return Ok(()),
                 Phase::Pending => {
+                    self.turn = None;
                     let answered = async {
                         while news.changed().await.is_ok()
                             && !news.borrow().contains_key(&ticket.name)

@@ -51,6 +51,24 @@ impl Intake {
         Self { read: Bytes::new(), trailers: None, rest, decoded: None, state, reservation: None }
     }
 
+    pub fn whole(read: Bytes) -> Self {
+        Self {
+            read,
+            trailers: None,
+            rest: None,
+            decoded: None,
+            state: State::Whole,
+            reservation: None,
+        }
+    }
+
+    /// With a body that is not compressed, in place of one that was read whole.
+    pub fn replace(&mut self, head: &mut Parts, body: Bytes) {
+        head.headers.remove(CONTENT_ENCODING);
+        head.headers.insert(CONTENT_LENGTH, body.len().into());
+        (self.read, self.decoded, self.trailers) = (body, None, None);
+    }
+
     pub fn view(&self) -> View<'_> {
         match &self.state {
             State::Unread(_) => View::Unread,
@@ -148,7 +166,14 @@ impl Intake {
     }
 
     fn decode(&mut self, sidecar: &Sidecar, head: &Parts) -> State {
-        let decoder = Decoder::of(&head.headers, sidecar.limits.body_bytes);
+        // S3's framing of an upload is no compression, and leaves a body with no fields to read.
+        let is_framed = head.headers.get(CONTENT_ENCODING).is_some_and(|it| it == "aws-chunked")
+            && MediaType::of(&head.headers) != MediaType::Form;
+        let decoder = if is_framed {
+            Ok(None)
+        } else {
+            Decoder::of(&head.headers, sidecar.limits.body_bytes)
+        };
         let decoded = decoder
             .and_then(|decoder| decoder.map(|mut decoder| decoder.push(&self.read)).transpose());
         let length = match &decoded {

@@ -2,37 +2,48 @@
 
 mod cleared;
 mod decode;
+mod effects;
 mod flight;
+mod follow;
+mod follow_mcp;
 mod forward;
+mod gather;
 mod hold;
 mod hop;
+mod inquire;
 mod intake;
+mod mishap;
+mod probe;
 mod refusal;
 mod reply_body;
 mod request_body;
 mod standing;
+mod trip;
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use callward_engine::audit::Attempt;
 use callward_engine::fault::{Fault, Reason};
-use callward_engine::normalize::{self, Destination, Origin};
+use callward_engine::normalize::{self, Destination, Origin, local};
 use callward_engine::{Engine, Judgement};
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::header::HOST;
 use http::request::Parts;
-use http::{HeaderMap, Request, Response, Version};
+use http::{HeaderMap, Method, Request, Response, Version};
 use hyper::body::Incoming;
 use jiff::Timestamp;
 
 use self::cleared::Cleared;
 pub(crate) use self::decode::Decoder;
+pub(crate) use self::gather::{Gathered, decoded};
 pub(crate) use self::hold::Settled;
 use self::intake::Intake;
+pub(crate) use self::mishap::Mishap;
 pub(crate) use self::reply_body::{BoxError, ReplyBody};
 pub(crate) use self::request_body::RequestBody;
 use crate::Sidecar;
+use crate::contract::Turn;
 use crate::mcp::Session;
 use crate::net::{Connection, Passage};
 
@@ -46,6 +57,10 @@ struct Exchange {
     passage: Option<Passage>,
     /// Set if this is a message for an HTTP+SSE server, whose replies go on another connection.
     session: Option<Session>,
+    /// Held while no other call with the same idempotency key may act.
+    turn: Option<Box<Turn>>,
+    /// The sidecar asks for itself, so the reply is not for the agent.
+    is_own: bool,
 }
 
 /// The reply to a call that waits for a person. It is awaited apart from [`handle`], whose future is
@@ -69,7 +84,16 @@ pub(crate) async fn handle(
         }
     };
     let session = sidecar.sessions.find(&origin, &head);
-    let mut exchange = Exchange { sidecar: sidecar.clone(), head, origin, body, passage, session };
+    let mut exchange = Exchange {
+        sidecar: sidecar.clone(),
+        head,
+        origin,
+        body,
+        passage,
+        session,
+        turn: None,
+        is_own: false,
+    };
     if let Some(cleared) = Cleared::as_passthrough(&exchange) {
         return Ok(exchange.forward(cleared).await);
     }
@@ -115,6 +139,12 @@ async fn locate(
     let origin = hop::clean_request(head)
         .and_then(|()| normalize::origin_of(head, *tls, port))
         .map_err(|fault| (target.clone(), fault))?;
+    if head.uri.path() == local::PATH
+        && head.method == Method::POST
+        && sidecar.is_at(&origin.destination)
+    {
+        return Ok((Origin::local(), None));
+    }
     let engine = sidecar.engine();
     match sidecar.admit(&engine, &origin.destination, target.as_ref()).await {
         // Shadow mode lets an undeclared host through only as far as guardrails do.
@@ -137,9 +167,20 @@ impl Exchange {
     }
 
     /// Records the judgement, and only then forwards or refuses.
-    async fn conclude(self, engine: Arc<Engine>, mut judgement: Judgement) -> Response<ReplyBody> {
+    async fn conclude(
+        mut self,
+        engine: Arc<Engine>,
+        mut judgement: Judgement,
+    ) -> Response<ReplyBody> {
+        self.commit(&engine, &mut judgement);
         self.sidecar.record(&engine, &mut judgement).await;
+        let is_repeat = effects::once_of(&judgement).is_some_and(|once| once.repeat_of.is_some());
+        let outlives_caller =
+            judgement.effects.as_ref().is_some_and(|effects| effects.outlives_caller());
         match Cleared::by(engine, judgement) {
+            Ok(cleared) if self.origin.is_local() => self.permit(cleared),
+            Ok(cleared) if is_repeat => self.replay(cleared),
+            Ok(cleared) if outlives_caller => self.forward_to_the_end(cleared).await,
             Ok(cleared) => self.forward(cleared).await,
             Err(judgement) => {
                 self.body.discard(&self.sidecar, &self.head);
@@ -148,17 +189,9 @@ impl Exchange {
         }
     }
 
-    /// Judges by the policy that is in force once the body has arrived, however long that took.
-    async fn judge(&mut self) -> (Arc<Engine>, Judgement) {
-        loop {
-            let (engine, started) = (self.sidecar.engine(), Instant::now());
-            match engine.judge(&self.request(), Timestamp::now()) {
-                Ok(judgement) => {
-                    self.sidecar.metrics.decision_time.observe(started.elapsed().as_secs_f64());
-                    return (engine, judgement);
-                }
-                Err(_) => Box::pin(self.body.read_all(&self.sidecar, &self.head)).await,
-            }
-        }
+    /// As a task of its own, so that a retry finds the result and an undo gets recorded.
+    fn forward_to_the_end(self, cleared: Cleared) -> impl Future<Output = Response<ReplyBody>> {
+        let reply = self.sidecar.tasks.clone().spawn(self.forward(cleared));
+        reply.map(|reply| reply.unwrap_or_else(|_| refusal::bad_gateway("the sidecar stopped")))
     }
 }

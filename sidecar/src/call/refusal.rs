@@ -4,7 +4,7 @@ use callward_engine::fault::Reason;
 use callward_engine::labels::Decision;
 use callward_engine::normalize::mcp::Message;
 use callward_engine::{Decided, Judgement};
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::header::{CONTENT_TYPE, RETRY_AFTER, WARNING};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use serde::Serialize;
 use serde_json::json;
@@ -15,9 +15,9 @@ use crate::mcp::Session;
 
 const DECISION: HeaderName = HeaderName::from_static("callward-decision");
 const DECISION_ID: HeaderName = HeaderName::from_static("callward-decision-id");
-const META_KEY: &str = "callward.dev/decision";
-const PROBLEM: &str = "application/problem+json";
-const JSON: &str = "application/json";
+pub(super) const META_KEY: &str = "callward.dev/decision";
+pub(super) const PROBLEM: &str = "application/problem+json";
+pub(super) const JSON: &str = "application/json";
 /// Outside the range that JSON-RPC and MCP reserve.
 const REFUSED: i32 = 40300;
 /// MCP's own code for a routing header that disagrees with the body.
@@ -66,10 +66,7 @@ pub(super) fn reply(
     let prescribed = prescribed_error(cause.verdict.reason(), is_stateless);
     let mut response = match (json_rpc(judgement, is_stateless), prescribed) {
         (Some(answer), Some((status, _))) => respond(status, JSON, answer),
-        (Some(answer), None) if session.is_some_and(|session| session.send(&answer)) => {
-            respond(StatusCode::ACCEPTED, JSON, String::new())
-        }
-        (Some(answer), None) => respond(StatusCode::OK, JSON, answer),
+        (Some(answer), None) => deliver(answer, session),
         (None, _) => problem(cause.into()),
     };
     let may_retry = cause.verdict.decision == Decision::Escalate
@@ -77,12 +74,29 @@ pub(super) fn reply(
             cause.verdict.reason(),
             Reason::Overloaded | Reason::ApprovalUnavailable | Reason::TooManyApprovals
         );
-    if may_retry {
-        let seconds = if cause.verdict.reason() == Reason::Overloaded { "1" } else { "30" };
-        response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static(seconds));
+    let usual = if cause.verdict.reason() == Reason::Overloaded { 1 } else { 30 };
+    if let Some(seconds) = cause.verdict.retry_after().or(may_retry.then_some(usual)) {
+        response.headers_mut().insert(RETRY_AFTER, seconds.into());
+    }
+    // Of a refusal that is not the API server's own, kubectl prints only this.
+    if judgement.server.as_ref().is_some_and(|server| server.is_kubernetes()) {
+        let text = cause
+            .detail()
+            .replace(|letter| !matches!(letter, ' '..='~') || "\"\\".contains(letter), " ");
+        response
+            .headers_mut()
+            .extend(format!("299 - \"{text}\"").try_into().map(|it| (WARNING, it)));
     }
     stamp(&mut response, Some((cause.verdict.decision, cause.id)));
     response
+}
+
+/// On HTTP+SSE an answer travels on the session's stream.
+pub(super) fn deliver(answer: String, session: Option<&Session>) -> Response<ReplyBody> {
+    if session.is_some_and(|session| session.send(&answer)) {
+        return respond(StatusCode::ACCEPTED, JSON, String::new());
+    }
+    respond(StatusCode::OK, JSON, answer)
 }
 
 /// The status and code that MCP itself lays down for a refusal.
@@ -140,7 +154,10 @@ fn problem(fields: Fields) -> Response<ReplyBody> {
         Reason::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
         Reason::TooSlow => StatusCode::REQUEST_TIMEOUT,
         Reason::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
-        Reason::TooManyApprovals => StatusCode::TOO_MANY_REQUESTS,
+        Reason::TooManyApprovals
+        | Reason::BudgetSpent
+        | Reason::LoopDetected
+        | Reason::TooManyDenials => StatusCode::TOO_MANY_REQUESTS,
         _ => StatusCode::FORBIDDEN,
     };
     let problem = Problem { title: status.canonical_reason(), status: status.as_u16(), fields };
@@ -152,7 +169,11 @@ pub(super) fn bad_gateway(cause: &str) -> Response<ReplyBody> {
     respond(StatusCode::BAD_GATEWAY, PROBLEM, problem.to_string())
 }
 
-fn respond(status: StatusCode, media_type: &'static str, body: String) -> Response<ReplyBody> {
+pub(super) fn respond(
+    status: StatusCode,
+    media_type: &'static str,
+    body: String,
+) -> Response<ReplyBody> {
     let mut response = Response::new(ReplyBody::whole(body));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));

@@ -5,8 +5,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use bytes::Bytes;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, select};
+use futures::{FutureExt, Stream, TryStreamExt};
 use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -52,8 +54,19 @@ impl ReplyBody {
         Self::new(Source::Rewritten(body))
     }
 
+    pub fn of_stream(pieces: impl Stream<Item = Result<Bytes, BoxError>> + Send + 'static) -> Self {
+        Self::rewritten(StreamBody::new(pieces.map_ok(Frame::data)).boxed_unsync())
+    }
+
+    pub(super) fn is_in_memory(&self) -> bool {
+        matches!(self.source, Source::Bytes(_))
+    }
+
     pub(super) fn cut_off_when(&mut self, reason: BoxFuture<'static, &'static str>) {
-        self.cut_off = Some(reason);
+        self.cut_off = Some(match self.cut_off.take() {
+            Some(other) => select(other, reason).map(|first| first.factor_first().0).boxed(),
+            None => reason,
+        });
     }
 
     pub(super) fn report_to(&mut self, flight: Flight) {
@@ -104,7 +117,7 @@ impl Body for ReplyBody {
         match &self.source {
             Source::Bytes(bytes) => bytes.is_empty(),
             Source::Server(body, _) => body.is_end_stream(),
-            Source::Rewritten(_) => self.ended,
+            Source::Rewritten(body) => self.ended || body.is_end_stream(),
         }
     }
 
@@ -112,7 +125,7 @@ impl Body for ReplyBody {
         match &self.source {
             Source::Bytes(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Source::Server(body, _) => body.size_hint(),
-            Source::Rewritten(_) => SizeHint::default(),
+            Source::Rewritten(body) => body.size_hint(),
         }
     }
 }

@@ -91,6 +91,14 @@ impl Event {
         others.chain(data).flatten().chain([end]).collect::<Vec<_>>().concat()
     }
 
+    pub fn without_comments(&self) -> Self {
+        let lines = self
+            .lines()
+            .filter(|line| ["event", "id", "retry"].iter().any(|it| value(line, it).is_some()));
+        let end = self.0.last_chunk::<1>().map_or(&b"\n"[..], |end| end);
+        Self(lines.flat_map(|line| [line, b"\n"]).chain([end]).collect::<Vec<_>>().concat())
+    }
+
     pub fn into_bytes(self) -> Vec<u8> {
         self.0
     }

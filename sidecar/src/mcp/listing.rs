@@ -1,8 +1,7 @@
-//! Takes the tools that an agent could never call out of a `tools/list` result.
+//! Turns a `tools/list` result into the catalogue that an agent may see.
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 
 /// Values stay as the server wrote them: the order of a schema's properties matters to a model.
@@ -24,38 +23,19 @@ pub fn may_hold_list(reply: &[u8]) -> bool {
         .any(|sign| memchr::memmem::find(reply, sign).is_some())
 }
 
-/// Absent if the reply, one message or a batch, holds no tool list.
-pub fn filter(reply: &str, offers: impl Fn(&str) -> bool) -> Result<Option<String>, Unreadable> {
-    if !may_hold_list(reply.as_bytes()) {
-        return Ok(None);
-    }
-    let reply = reply.trim_start_matches('\u{feff}').trim_start();
-    if !reply.starts_with('[') {
-        return filter_message(reply, &offers);
-    }
-    let messages = serde_json::from_str::<Vec<&RawValue>>(reply)?.into_iter().map(|message| {
-        Ok(filter_message(message.get(), &offers)?.unwrap_or_else(|| message.get().to_owned()))
-    });
-    Ok(Some(format!("[{}]", messages.collect::<Result<Vec<_>, Unreadable>>()?.join(","))))
-}
-
-fn filter_message(
+/// Absent if the message holds no tool list. `present` gives a tool's definition as the agent gets it.
+pub fn filter(
     message: &str,
-    offers: &impl Fn(&str) -> bool,
+    present: impl Fn(&str) -> Option<String>,
 ) -> Result<Option<String>, Unreadable> {
-    #[derive(Deserialize)]
-    struct Tool {
-        name: String,
-    }
     let mut message: Object = serde_json::from_str(message)?;
     let result =
         message.get("result").and_then(|result| serde_json::from_str::<Object>(result.get()).ok());
     let Some(mut result) = result else { return Ok(None) };
     let Some(tools) = result.get("tools") else { return Ok(None) };
-    let mut tools: Vec<&RawValue> = serde_json::from_str(tools.get())?;
-    tools.retain(|tool| {
-        serde_json::from_str::<Tool>(tool.get()).is_ok_and(|tool| offers(&tool.name))
-    });
+    let tools: Vec<&RawValue> = serde_json::from_str(tools.get())?;
+    let tools = tools.iter().filter_map(|tool| present(tool.get())).map(RawValue::from_string);
+    let tools = tools.collect::<Result<Vec<_>, _>>()?;
 
     let (tools, private) = (to_raw_value(&tools)?, to_raw_value("private")?);
     result.insert("tools".into(), &tools);

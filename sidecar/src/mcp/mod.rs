@@ -1,185 +1,163 @@
-//! MCP replies that need a look: tool lists, and the event streams that can carry them.
+//! MCP replies that need a look: tool lists, results under a contract, and the streams that carry them.
 
+mod awaited;
 mod cancellations;
 pub mod events;
 pub mod listing;
 mod progress;
 mod sessions;
+mod stream;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use callward_engine::Judgement;
 use callward_engine::compile::Server;
+use callward_engine::contract::Listing;
 use callward_engine::normalize::mcp::Intent;
 use callward_engine::normalize::{MediaType, Origin};
-use http::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, ETAG};
+use http::header::{CONTENT_LENGTH, ETAG};
 use http::request::Parts;
-use http::{HeaderValue, Method, Response};
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Frame;
+use http::{Method, Response};
 use jiff::Timestamp;
+use serde_json::value::RawValue;
 
+pub(crate) use self::awaited::{Answer, Awaited, Channel, response};
+use self::awaited::{Treated, Watch};
 pub(crate) use self::cancellations::Cancellations;
-use self::events::{Event, Piece, Splitter};
-pub(crate) use self::progress::Progress;
-use self::sessions::Registration;
+use self::listing::Unreadable;
+pub(crate) use self::progress::{Progress, event};
 pub(crate) use self::sessions::{Session, Sessions};
 use crate::Sidecar;
-use crate::call::{BoxError, Decoder, ReplyBody};
+use crate::call::{Gathered, ReplyBody, decoded};
 
-const UNREADABLE_LIST: &str = "its tool list could not be filtered, so it was withheld";
+const UNREADABLE: &str = "its reply could not be checked, so it was withheld";
 
 pub(crate) struct Rewriter {
     sidecar: Arc<Sidecar>,
     server: Arc<Server>,
-    /// The origin and path of a GET, whose stream may announce where to send messages.
-    stream_address: Option<(Origin, String)>,
+    /// The request, which says who is asking.
+    head: Parts,
+    origin: Origin,
+    /// What names the session, if there is one.
+    session: Vec<u8>,
+    /// Set if this very reply may hold an answer that is awaited.
+    channel: Option<Channel>,
+    lists: bool,
 }
 
 impl Rewriter {
-    /// Absent if the reply cannot hold a tool list. Otherwise asks for it uncompressed.
+    /// Absent if the reply can hold nothing that needs a look.
     pub fn prepare(
         sidecar: &Arc<Sidecar>,
         judgement: &Judgement,
         origin: &Origin,
-        head: &mut Parts,
+        head: &Parts,
+        session: &[u8],
+        channel: Option<Channel>,
     ) -> Option<Box<Self>> {
         let server = judgement.server.as_ref().filter(|_| judgement.is_mcp)?;
         let mut messages = judgement.messages.iter().flat_map(|messages| &messages.all);
+        let lists = messages.any(|message| matches!(message.intent, Ok(Intent::ListTools)))
+            && sidecar.engine().reads_lists();
         // The answer to any request can arrive on a GET stream, when a client resumes or uses HTTP+SSE.
-        let stream_address =
-            (head.method == Method::GET).then(|| (origin.clone(), head.uri.path().to_owned()));
-        let lists = messages.any(|message| matches!(message.intent, Ok(Intent::ListTools)));
-        if stream_address.is_none() && !(lists && sidecar.engine().enforces()) {
-            return None;
-        }
-        head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        Some(Box::new(Self { sidecar: sidecar.clone(), server: server.clone(), stream_address }))
+        let is_stream = head.method == Method::GET;
+        let channel = channel.or_else(|| is_stream.then(|| Channel::new(server, session)));
+        (lists || channel.is_some()).then(|| {
+            let (sidecar, server, origin) = (sidecar.clone(), server.clone(), origin.clone());
+            let (head, session, lists) = (head.clone(), session.into(), lists || is_stream);
+            Box::new(Self { sidecar, server, head, origin, session, channel, lists })
+        })
     }
 
-    pub async fn apply(self, response: Response<ReplyBody>) -> Result<Response<ReplyBody>, String> {
-        let is_stream = MediaType::of(response.headers()) == MediaType::EventStream;
-        if !response.status().is_success() || !is_stream && self.stream_address.is_some() {
-            return Ok(response);
+    pub async fn apply(
+        self,
+        reply: Response<ReplyBody>,
+    ) -> Result<Response<ReplyBody>, &'static str> {
+        let is_stream = MediaType::of(reply.headers()) == MediaType::EventStream;
+        let is_success = reply.status().is_success();
+        if !is_stream && (self.head.method == Method::GET || !is_success && self.channel.is_none())
+        {
+            return Ok(reply);
         }
-        let (mut head, body) = response.into_parts();
-        let decoder = Decoder::of(&head.headers, self.sidecar.limits.event_bytes)
-            .map_err(|_| UNREADABLE_LIST)?;
-        for stale in [CONTENT_ENCODING, CONTENT_LENGTH, ETAG] {
+        let (mut head, body) =
+            decoded(reply, self.sidecar.limits.event_bytes).ok_or(UNREADABLE)?.into_parts();
+        for stale in [CONTENT_LENGTH, ETAG] {
             head.headers.remove(stale);
         }
-        let source = Source { body, decoder };
-        let body = if is_stream {
-            self.rewrite_stream(source)
-        } else {
-            self.rewrite_whole(source).await.ok_or(UNREADABLE_LIST)?
+        if is_stream {
+            return Ok(Response::from_parts(head, self.rewrite_stream(body)));
+        }
+        let body = match body
+            .gather(&self.sidecar, self.sidecar.limits.event_bytes)
+            .await
+            .map_err(|_| UNREADABLE)?
+        {
+            Gathered::TooLarge(_) if self.lists || self.is_strict() => return Err(UNREADABLE),
+            Gathered::TooLarge(body) => body,
+            Gathered::Whole(whole) => match self.rewrite(&String::from_utf8_lossy(&whole.bytes)) {
+                Ok(Treated::Replaced(text)) => ReplyBody::whole(text),
+                Ok(Treated::Nothing) => ReplyBody::empty(),
+                Err(Unreadable) if is_success => return Err(UNREADABLE),
+                Ok(Treated::AsItIs) | Err(Unreadable) => whole.into_body(),
+            },
         };
         Ok(Response::from_parts(head, body))
     }
 
-    fn must_filter(&self, reply: &[u8]) -> bool {
-        self.sidecar.engine().enforces() && listing::may_hold_list(reply)
+    fn is_strict(&self) -> bool {
+        self.channel.is_some() && self.sidecar.engine().shapes_results(&self.server)
     }
 
-    fn filter(&self, reply: &str) -> Result<Option<String>, listing::Unreadable> {
-        let (engine, now) = (self.sidecar.engine(), Timestamp::now());
-        if !self.must_filter(reply.as_bytes()) {
-            return Ok(None);
+    fn must_filter(&self, reply: &[u8]) -> bool {
+        self.lists && self.sidecar.engine().reads_lists() && listing::may_hold_list(reply)
+    }
+
+    /// One message or a batch.
+    fn rewrite(&self, reply: &str) -> Result<Treated, Unreadable> {
+        let reply = reply.trim_start_matches('\u{feff}').trim();
+        let (is_strict, must_filter) = (self.is_strict(), self.must_filter(reply.as_bytes()));
+        let channel = self.channel.filter(|_| is_strict || !self.sidecar.awaited.is_empty());
+        if reply.is_empty() || channel.is_none() && !must_filter {
+            return Ok(Treated::AsItIs);
         }
         if !self.sidecar.memory.has_room_to_parse(reply.len()) {
-            return Err(listing::Unreadable);
+            return Err(Unreadable);
         }
-        listing::filter(reply, |tool| engine.offers(&self.server, tool, now))
-    }
-
-    async fn rewrite_whole(&self, mut source: Source) -> Option<ReplyBody> {
-        let mut reply = Vec::new();
-        while let Some(piece) = source.next().await.ok()? {
-            reply.extend_from_slice(&piece);
-            if reply.len() > self.sidecar.limits.event_bytes {
-                return None;
-            }
-        }
-        let filtered = self.filter(&String::from_utf8_lossy(&reply)).ok()?;
-        Some(ReplyBody::whole(filtered.map_or(reply, String::into_bytes)))
-    }
-
-    fn rewrite_stream(self, source: Source) -> ReplyBody {
-        let splitter = Splitter::new(self.sidecar.limits.event_bytes);
-        let stream = EventStream { rewriter: self, source, splitter, registration: None };
-        let frames = futures::stream::try_unfold(stream, async |mut stream| {
-            Ok(stream.next().await?.map(|bytes| (Frame::data(bytes), stream)))
+        let watch = channel.map(|channel| Watch {
+            channel,
+            is_strict,
+            may_replay: self.head.method == Method::GET,
         });
-        ReplyBody::rewritten(StreamBody::new(frames).boxed_unsync())
-    }
-}
-
-/// A reply's bytes, decompressed if the server compressed them all the same.
-struct Source {
-    body: ReplyBody,
-    decoder: Option<Decoder>,
-}
-
-impl Source {
-    async fn next(&mut self) -> Result<Option<Bytes>, BoxError> {
-        let data = self.body.frame().await.transpose()?.and_then(|frame| frame.into_data().ok());
-        Ok(match (data, &mut self.decoder) {
-            (Some(data), Some(decoder)) => Some(decoder.push(&data)?.into()),
-            (data, _) => data,
-        })
-    }
-}
-
-struct EventStream {
-    rewriter: Rewriter,
-    source: Source,
-    splitter: Splitter,
-    registration: Option<Registration>,
-}
-
-impl EventStream {
-    /// The next whole events, as soon as there are any: the server's, or the sidecar's own answers.
-    async fn next(&mut self) -> Result<Option<Bytes>, BoxError> {
-        loop {
-            let own_answer = async {
-                match self.registration.as_mut().filter(|_| self.splitter.is_between_events()) {
-                    Some(registration) => registration.answers.recv().await,
-                    None => None,
+        let one =
+            |message: &str| match watch.as_ref().map(|watch| self.sidecar.treat(message, watch)) {
+                Some(Err(_)) if is_strict => Err(Unreadable),
+                Some(Ok(treated @ (Treated::Replaced(_) | Treated::Nothing))) => Ok(treated),
+                _ if must_filter => {
+                    Ok(self.filter(message)?.map_or(Treated::AsItIs, Treated::Replaced))
                 }
+                _ => Ok(Treated::AsItIs),
             };
-            let bytes = tokio::select! {
-                Some(answer) = own_answer => return Ok(Some(answer)),
-                bytes = self.source.next() => bytes?,
-            };
-            // An event that the stream ends in the middle of is dropped, as clients are told to do.
-            let Some(bytes) = bytes else { return Ok(None) };
-            let mut out = Vec::new();
-            for piece in self.splitter.push(&bytes) {
-                let piece = match piece {
-                    Piece::Event(event) => self.rewrite(event)?,
-                    Piece::Oversized(start) if self.rewriter.must_filter(&start) => {
-                        return Err(UNREADABLE_LIST.into());
-                    }
-                    Piece::Oversized(bytes) | Piece::Rest(bytes) => bytes,
-                };
-                if out.is_empty() { out = piece } else { out.extend(piece) }
-            }
-            if !out.is_empty() {
-                return Ok(Some(out.into()));
-            }
+        let Ok(batch) = serde_json::from_str::<Vec<&RawValue>>(reply) else { return one(reply) };
+        let mut kept = Vec::new();
+        for message in batch.iter().map(|message| message.get()) {
+            kept.extend(match one(message)? {
+                Treated::AsItIs => Some(message.to_owned()),
+                Treated::Replaced(text) => Some(text),
+                Treated::Nothing => None,
+            });
         }
+        Ok(Treated::Replaced(format!("[{}]", kept.join(","))))
     }
 
-    fn rewrite(&mut self, event: Event) -> Result<Vec<u8>, BoxError> {
-        let Rewriter { sidecar, server, stream_address } = &self.rewriter;
-        if let Some((origin, path)) = stream_address.as_ref().filter(|_| event.name() == "endpoint")
-        {
-            self.registration = Registration::new(sidecar, server, origin, path, &event.data());
-        }
-        Ok(match self.rewriter.filter(&event.data()).map_err(|_| UNREADABLE_LIST)? {
-            Some(filtered) => event.with_data(&filtered),
-            None => event.into_bytes(),
-        })
+    fn filter(&self, message: &str) -> Result<Option<String>, Unreadable> {
+        let (engine, contracts) = (self.sidecar.engine(), &self.sidecar.contracts);
+        let asked = Listing {
+            server: &self.server,
+            head: &self.head,
+            session: &self.session,
+            now: Timestamp::now(),
+        };
+        contracts.changed.notify_one();
+        listing::filter(message, |tool| engine.present(&asked, tool, &mut contracts.ledger.lock()))
     }
 }

@@ -9,8 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE};
 use http::request::Parts;
 use http::{HeaderValue, Response};
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Frame;
+use http_body_util::BodyExt;
 use tokio::time::timeout;
 
 use super::Session;
@@ -87,8 +86,7 @@ impl Progress {
                 }
             })
         });
-        let frames = first.chain(rest.flatten()).map_ok(Frame::data);
-        let mut reply = Response::new(ReplyBody::rewritten(StreamBody::new(frames).boxed_unsync()));
+        let mut reply = Response::new(ReplyBody::of_stream(first.chain(rest.flatten())));
         reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
         reply
     }
@@ -124,6 +122,6 @@ impl Progress {
     }
 }
 
-pub(super) fn event(message: &str) -> Bytes {
-    format!("event: message\ndata: {message}\n\n").into()
+pub(crate) fn event(message: &str) -> Bytes {
+    format!("event: message\ndata: {}\n\n", message.replace(['\r', '\n'], " ")).into()
 }

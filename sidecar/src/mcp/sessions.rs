@@ -31,6 +31,8 @@ pub(crate) struct Session {
 /// Keeps a session known for as long as its stream is open.
 pub(super) struct Registration {
     sidecar: Arc<Sidecar>,
+    /// The path and query that take its messages.
+    pub address: String,
     pub answers: mpsc::Receiver<Bytes>,
 }
 
@@ -45,7 +47,7 @@ impl Sessions {
 }
 
 impl Session {
-    /// Whether the stream took the answer, which is one line of JSON.
+    /// Whether the stream took the answer.
     pub fn send(&self, answer: &str) -> bool {
         self.answers.try_send(super::progress::event(answer)).is_ok()
     }
@@ -65,14 +67,13 @@ impl Registration {
         stream_path: &str,
         endpoint: &str,
     ) -> Option<Self> {
-        let address = (origin.clone(), resolve(origin, stream_path, endpoint.trim())?);
+        let address = resolve(origin, stream_path, endpoint.trim())?;
         let (sender, answers) = mpsc::channel(MOST_UNSENT_ANSWERS);
-        sidecar
-            .sessions
-            .0
-            .lock()
-            .insert(address, Session { server: server.clone(), answers: sender });
-        Some(Self { sidecar: sidecar.clone(), answers })
+        sidecar.sessions.0.lock().insert(
+            (origin.clone(), address.clone()),
+            Session { server: server.clone(), answers: sender },
+        );
+        Some(Self { sidecar: sidecar.clone(), address, answers })
     }
 }
 

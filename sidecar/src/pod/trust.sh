@@ -47,3 +47,14 @@ own_or_public() {
 own_or_public REQUESTS_CA_BUNDLE "${REQUESTS_CA_BUNDLE:-${CURL_CA_BUNDLE:-}}"
 own_or_public AWS_CA_BUNDLE "${AWS_CA_BUNDLE:-${REQUESTS_CA_BUNDLE:-${SSL_CERT_FILE:-}}}"
 own_or_public GRPC_DEFAULT_SSL_ROOTS_FILE_PATH "${GRPC_DEFAULT_SSL_ROOTS_FILE_PATH:-}"
+
+# Kubernetes clients trust only the ca.crt beside their token. For a pod whose policy declares the
+# API, this folder takes that one's place, and its links follow the token as it is renewed.
+account=/var/run/secrets/kubernetes.io/serviceaccount
+if [ -r "$account/ca.crt" ]; then
+  tool mkdir -p "$out/account"
+  tool cat "$account/ca.crt" "$public/ca.pem" >"$out/account/ca.crt"
+  for name in token namespace; do
+    tool ln -sf "$account-own/$name" "$out/account/$name"
+  done
+fi

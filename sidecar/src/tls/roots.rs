@@ -11,6 +11,8 @@ use rustls::{ClientConfig, RootCertStore};
 #[derive(Default)]
 pub struct Roots {
     files: Vec<PathBuf>,
+    /// The only ones for the API of the pod's own cluster.
+    pub(crate) of_cluster: Option<Arc<[CertificateDer<'static>]>>,
     /// Parsed when first needed, since many sidecars never use the public roots.
     store: OnceLock<Arc<RootCertStore>>,
 }
@@ -23,7 +25,12 @@ impl Roots {
             ensure!(found > 0, "{} holds no PEM certificate", path.display());
         }
         let files = openssl_probe::probe().cert_file.into_iter().chain(extra.map(Path::to_owned));
-        Ok(Self { files: files.collect(), store: OnceLock::new() })
+        Ok(Self { files: files.collect(), ..Self::default() })
+    }
+
+    pub fn with_cluster(self, file: Option<&Path>) -> anyhow::Result<Self> {
+        let of_cluster = file.map(read).transpose()?.map(|pem| certificates(&pem).collect());
+        Ok(Self { of_cluster, ..self })
     }
 
     pub(super) fn pem(&self) -> anyhow::Result<Vec<u8>> {

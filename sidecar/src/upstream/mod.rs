@@ -64,7 +64,7 @@ pub(crate) fn root_cause<'a>(
 
 pub(crate) struct Upstreams {
     pub resolver: Resolver,
-    roots: Roots,
+    pub roots: Roots,
     memory: Memory,
     pools: Mutex<HashMap<Target, Arc<Pool>>>,
 }

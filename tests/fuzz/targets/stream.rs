@@ -44,7 +44,11 @@ fn greeting(bytes: &[u8], size: usize) -> Option<Option<Greeting>> {
 
 /// A client finds no hidden tool in what is passed on.
 fn check_listing(reply: &str) {
-    let Ok(filtered) = listing::filter(reply, |name| name != "drop") else { return };
+    let present = |tool: &str| {
+        let is_shown = serde_json::from_str::<Value>(tool).is_ok_and(|tool| tool["name"] != "drop");
+        is_shown.then(|| tool.to_owned())
+    };
+    let Ok(filtered) = listing::filter(reply, present) else { return };
     let Ok(reply) = serde_json::from_str::<Value>(filtered.as_deref().unwrap_or(reply)) else {
         return;
     };

@@ -7,11 +7,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Context;
-use callward_engine::bundle::{ADMIN_PORT, PROXY_PORT};
+use callward_engine::bundle::{ADMIN_PORT, PROXY_PORT, SECRETS_DIR};
 use callward_engine::labels::Environment;
 use callward_engine::normalize::Destination;
 use callward_sidecar::approvals::{Desk, Folder};
 use callward_sidecar::audit::AuditLog;
+use callward_sidecar::contract::Contracts;
 use callward_sidecar::memory::Memory;
 use callward_sidecar::ship::{Shipper, Spool};
 use callward_sidecar::source::{Feed, Operator, PolicyFile};
@@ -108,6 +109,7 @@ async fn run_locally(options: Local, stop: impl Future<Output = ()>) -> anyhow::
         audit: options
             .audit_file
             .map_or_else(|| AuditLog::stdout(&state_dir), |path| AuditLog::file(&path))?,
+        contracts: Contracts::open(&state_dir, options.secrets_dir, &limits)?,
         desk: Desk::Folder(Folder::create(&state_dir)?),
         authority: Authority::load_or_create(&state_dir)?,
         roots: Roots::system(options.upstream_ca.as_deref())?,
@@ -133,8 +135,16 @@ async fn run_locally(options: Local, stop: impl Future<Output = ()>) -> anyhow::
 }
 
 async fn run_in_pod(options: Pod, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let Pod { operator, operator_ca, token_file, state_dir, public_dir, transparent, limits } =
-        options;
+    let Pod {
+        operator,
+        operator_ca,
+        token_file,
+        state_dir,
+        public_dir,
+        cluster_ca,
+        transparent,
+        limits,
+    } = options;
     let operator =
         Destination::parse(&operator, 443).context("--operator is not a host and port")?;
     let operator = Arc::new(Operator::new(operator, &operator_ca, token_file));
@@ -157,9 +167,10 @@ async fn run_in_pod(options: Pod, stop: impl Future<Output = ()>) -> anyhow::Res
     let config = Config {
         limits,
         audit: AuditLog::stdout(&state_dir)?.with_spool(spool),
+        contracts: Contracts::open(&state_dir, Some(SECRETS_DIR.into()), &limits)?,
         desk: Desk::Operator(operator),
         authority: Authority::load_or_create(&state_dir)?,
-        roots: Roots::system(None)?,
+        roots: Roots::system(None)?.with_cluster(cluster_ca.as_deref())?,
         memory: Memory::new(&limits, || HEAP.allocated()),
         transparent,
         proxy: ipv6.into_iter().chain([bind((Ipv4Addr::LOCALHOST, PROXY_PORT))?]).collect(),

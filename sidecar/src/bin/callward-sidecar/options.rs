@@ -37,9 +37,12 @@ pub struct Local {
     /// Append audit records here instead of to standard output
     #[arg(long, value_name = "FILE")]
     pub audit_file: Option<PathBuf>,
-    /// Where to keep the certificate authority [default: a temporary folder]
+    /// Where to keep the certificate authority, approvals and budgets [default: a temporary folder]
     #[arg(long, value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
+    /// Where credentials are, as files named SECRET/KEY [default: STATE_DIR/secrets]
+    #[arg(long, value_name = "DIR")]
+    pub secrets_dir: Option<PathBuf>,
     /// More authorities to trust for servers, in PEM
     #[arg(long, value_name = "FILE")]
     pub upstream_ca: Option<PathBuf>,
@@ -76,6 +79,8 @@ pub struct Pod {
     pub state_dir: PathBuf,
     #[arg(long)]
     pub public_dir: PathBuf,
+    #[arg(long)]
+    pub cluster_ca: Option<PathBuf>,
     #[arg(long)]
     pub transparent: bool,
     #[arg(long, default_value = "")]
