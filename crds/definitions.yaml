@@ -460,6 +460,11 @@ spec:
                       - graphql
                       - local
                       type: string
+                    showDeniedTools:
+                      description: >-
+                        Keep this policy's tools in tools/list even if they would be denied, so that a
+                        model that tries one is told why.
+                      type: boolean
                     timeout:
                       description: The longest wait for a result, such as 30s.
                       type: string
@@ -1357,6 +1362,11 @@ spec:
                       - graphql
                       - local
                       type: string
+                    showDeniedTools:
+                      description: >-
+                        Keep this policy's tools in tools/list even if they would be denied, so that a
+                        model that tries one is told why.
+                      type: boolean
                     timeout:
                       description: The longest wait for a result, such as 30s.
                       type: string

@@ -11,6 +11,7 @@ use callward_engine::labels::Environment;
 use callward_engine::limits::Limits;
 use callward_sidecar::approvals::{Desk, Folder};
 use callward_sidecar::audit::AuditLog;
+use callward_sidecar::contract::Contracts;
 use callward_sidecar::memory::Memory;
 use callward_sidecar::source::PolicyFile;
 use callward_sidecar::tls::{self, Authority, Roots};
@@ -83,6 +84,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         limits,
         audit: AuditLog::file(&audit_file)?,
         desk: Desk::Folder(Folder::create(state_dir)?),
+        contracts: Contracts::open(state_dir, None, &limits)?,
         authority: Authority::load_or_create(state_dir)?,
         roots: Roots::system(options.upstream_ca.as_deref())?,
         memory: Memory::unmetered(&limits),
