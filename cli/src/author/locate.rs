@@ -11,6 +11,7 @@ use jiff::Timestamp;
 
 use super::records::Record;
 use super::sketch::{Prospect, Sketch};
+use super::terms;
 
 pub enum Spot {
     /// At a declared server, which need not list the tool. With `route`, its request names it.
@@ -37,7 +38,8 @@ impl Sketch<'_> {
         let named = |name: &str| self.policies.servers().find(|server| server.name == name);
         let by_name = |server: &str| match record.called() {
             Some(tool) => {
-                let prospect = self.prospect(server, tool, environment);
+                let mut prospect = self.prospect(server, tool, environment);
+                prospect.terms.extend(named(server).and_then(terms::of_choice));
                 Spot::Tool { server: server.into(), tool: tool.into(), prospect, route: None }
             }
             None => NO_CALL,
@@ -82,6 +84,14 @@ impl Sketch<'_> {
         let Some(decided) = judgement.decided.first() else { return NO_CALL };
         let is_conditional = server.tools.iter().any(|tool| tool.when.is_some());
         match (decided.call.tool(), decided.verdict.reason()) {
+            // On HTTP+SSE, messages go to an address that only the session knew.
+            (None, Reason::UnknownTool)
+                if let Some(mcp) = recorded
+                    && mcp.protocol == Protocol::Mcp
+                    && record.called().is_some() =>
+            {
+                by_name(&mcp.name)
+            }
             (None, Reason::UnknownTool) if !is_conditional => {
                 Spot::NoRoute { server: server.name.clone() }
             }
@@ -134,6 +144,18 @@ impl Kinds {
         Self { affixes: affixes.collect(), literals, key: String::new() }
     }
 
+    fn is_id(&self, segment: &str) -> bool {
+        let is_simple = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+        if segment.is_empty() || !segment.bytes().all(is_simple) {
+            return false;
+        }
+        let lower = segment.to_ascii_lowercase();
+        let fits = |(before, after): &(String, String)| {
+            lower.starts_with(before) && lower.ends_with(after)
+        };
+        !self.literals.contains(&lower) && !self.affixes.iter().any(fits)
+    }
+
     pub fn key(&mut self, record: &Record, environment: Environment) -> &str {
         self.key.clear();
         let names = [
@@ -145,17 +167,7 @@ impl Kinds {
         let parts = names.into_iter().map(Option::unwrap_or_default).chain([environment.as_str()]);
         self.key.extend(parts.flat_map(|part| [part, "\0"]));
         for segment in record.path.as_deref().unwrap_or_default().split('/') {
-            let lower = segment.to_ascii_lowercase();
-            let is_id = !segment.is_empty()
-                && segment
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-                && !self.literals.contains(&lower)
-                && !self
-                    .affixes
-                    .iter()
-                    .any(|(before, after)| lower.starts_with(before) && lower.ends_with(after));
-            self.key.extend([if is_id { "\0" } else { segment }, "/"]);
+            self.key.extend([if self.is_id(segment) { "\0" } else { segment }, "/"]);
         }
         &self.key
     }

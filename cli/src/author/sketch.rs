@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use callward_engine::decide::Check;
 use callward_engine::fault::{Fault, Reason};
 use callward_engine::labels::{Decision, Environment};
-use callward_engine::policy::{Policy, Server, Tool};
+use callward_engine::policy::{Policy, Protocol, Server, Tool};
 use callward_engine::{Engine, Judgement, Rehearsal};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -17,10 +17,12 @@ use serde_json::Value;
 use super::policies::{Engines, Policies, items, set};
 use super::terms::{self, Effect, Term};
 
+type Listing<'a> = (&'a Policy, &'a Server, &'a Tool);
+
 pub struct Sketch<'a> {
     pub policies: &'a Policies,
     engines: Engines,
-    listings: HashMap<(&'a str, &'a str), Vec<(&'a Policy, &'a Server, &'a Tool)>>,
+    listings: HashMap<(&'a str, &'a str), Vec<Listing<'a>>>,
 }
 
 #[derive(Clone, Serialize)]
@@ -73,7 +75,9 @@ impl<'a> Sketch<'a> {
             let rules = policy.spec.rules.iter().map(|it| &it.matches);
             rules.chain(policy.spec.exceptions.iter().map(|it| &it.matches))
         });
-        let names: Vec<_> = matches.flat_map(|it| it.tools.iter().flatten()).collect();
+        let exact: HashSet<_> = self.listings.keys().map(|(_, tool)| *tool).collect();
+        let names = matches.flat_map(|it| it.tools.iter().flatten());
+        let names: Vec<_> = names.filter(|name| !exact.contains(name.as_str())).collect();
         let patterned = self
             .policies
             .servers()
@@ -101,6 +105,10 @@ impl<'a> Sketch<'a> {
         tool: &str,
         environment: Environment,
     ) -> Result<Judgement, Fault> {
+        // A pattern stands for the names that it matches, but GraphQL has no name with a `*`.
+        let is_graphql = |it: &Server| it.name == server && it.protocol == Protocol::Graphql;
+        let tool =
+            if self.policies.servers().any(is_graphql) { &tool.replace('*', "x") } else { tool };
         let rehearsal = Rehearsal { server: Some(server), tool, ..Rehearsal::default() };
         self.engine(environment).rehearse(&rehearsal, Timestamp::now())
     }

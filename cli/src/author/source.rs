@@ -33,14 +33,14 @@ pub enum Severity {
 #[derive(Debug, Serialize, thiserror::Error)]
 pub struct Problem {
     pub severity: Severity,
-    file: String,
+    file: Box<str>,
     line: usize,
     column: usize,
-    field: String,
+    field: Box<str>,
     message: String,
     hint: Option<String>,
     #[serde(skip)]
-    excerpt: String,
+    excerpt: Box<str>,
 }
 
 impl Source {
@@ -79,7 +79,10 @@ impl Source {
 
     pub fn syntax(&self, error: &SyntaxError) -> Problem {
         let message = error.message.rsplit_once(" at line ").map_or(&*error.message, |it| it.0);
-        self.at(Severity::Error, error.place, "", message)
+        // Text pasted from a web page has these, and the error then shows up a line later.
+        let odd = self.text.lines().zip(1..).find(|(text, _)| text.contains('\u{a0}'));
+        let hint = odd.map(|(_, line)| format!("; line {line} has a no-break space"));
+        self.at(Severity::Error, error.place, "", &format!("{message}{}", hint.unwrap_or_default()))
     }
 
     /// `place` is the path of the object whose field is wrong.
@@ -104,13 +107,13 @@ impl Source {
         let (message, hint) = cause.split_once("; ").map_or((cause, None), |(a, b)| (a, Some(b)));
         Problem {
             severity,
-            file: self.name.clone(),
+            file: self.name.as_str().into(),
             line,
             column,
-            field: field.to_owned(),
+            field: field.into(),
             message: message.to_owned(),
             hint: hint.map(str::to_owned),
-            excerpt: self.text.lines().nth(line - 1).unwrap_or_default().to_owned(),
+            excerpt: self.text.lines().nth(line - 1).unwrap_or_default().into(),
         }
     }
 }

@@ -36,6 +36,7 @@ pub enum Needs {
     Arguments,
     /// Headers, the user, the agent or the time.
     Context,
+    /// The server's answer, or the whole request.
     Server,
 }
 
@@ -120,6 +121,15 @@ pub fn of_contract(spec: &Spec, server: &Server, tool: &Tool) -> Vec<Term> {
         Term { text: shortened(&essence), essence, effect, needs }
     });
     terms.collect()
+}
+
+/// A record is found by its tool's name, which holds only while conditions choose tools alike.
+pub fn of_choice(server: &Server) -> Option<Term> {
+    let chosen = server.tools.iter().filter(|tool| tool.when.is_some());
+    let chosen =
+        chosen.map(|it| json!([it.name, it.method, it.methods, it.path, it.when]).to_string());
+    let essence = Some(chosen.collect::<String>()).filter(|it| !it.is_empty())?;
+    Some(Term { text: "when".into(), essence, effect: Effect::Either, needs: Some(Needs::Server) })
 }
 
 /// Of entries that share a name, the decision accounts for the labels of only one.

@@ -86,3 +86,19 @@ crm/refund       allow*       allow*       allow*       escalate*    rules/big-r
         json!({"production": {"decision": "deny", "reason": "deletes", "terms": []}})
     );
 }
+
+#[test]
+fn the_overview_shows_patterns_and_the_names_that_rules_pick_out_of_them() {
+    let desk = Desk::new();
+    for protocol in ["protocol: mcp", "protocol: graphql"] {
+        let rule = "  rules:\n    - {name: r, match: {tools: [list_keys]}, decision: deny}";
+        desk.edit(
+            "new.yaml",
+            &[("protocol: mcp", protocol), ("list_tables", "'list_*'"), ("  rules:", rule)],
+        );
+        assert_has(
+            &desk.run("check -p new.yaml -e dev", 0),
+            &["ops/list_*      allow\n", "ops/list_keys   deny\n"],
+        );
+    }
+}

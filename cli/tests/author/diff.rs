@@ -43,8 +43,8 @@ fn a_change_that_no_plain_decision_shows_is_listed_too() {
     let exception = "  exceptions: [{match: {tools: [drop_table]}, when: has(args.x), decision: allow, reason: r}]\n  rules:";
     let guardrail = "      decision: deny\n---\n{apiVersion: callward.dev/v1alpha1, kind: ClusterToolPolicy, metadata: {name: g}, spec: {rules: [{name: r, match: {tools: [other]}, decision: deny}]}}";
     for (old, new, forward, backward) in [
-        ("> 500", "> 5000", "loosened crm/refund escalate escalate", "loosened"),
-        ("  rules:", exception, "loosened ops/drop_table deny deny", "tightened"),
+        ("> 500", "> 5000", "loosened crm/refund", "loosened"),
+        ("  rules:", exception, "loosened ops/drop_table", "tightened"),
         ("  rules:", "  mode: shadow\n  rules:", "loosened mode", "tightened"),
         (
             "  rules:",
@@ -52,11 +52,11 @@ fn a_change_that_no_plain_decision_shows_is_listed_too() {
             "loosened passthrough",
             "tightened",
         ),
-        ("/orders/{id}", "/{*rest}", "loosened crm/get_order allow allow", "loosened"),
+        ("/orders/{id}", "/{*rest}", "loosened crm/get_order", "loosened"),
         (
             "action: read}",
             "action: read, arguments: {required: [a]}}",
-            "tightened ops/list_tables allow allow",
+            "tightened ops/list_tables",
             "loosened",
         ),
         (
@@ -133,6 +133,8 @@ fn a_replay_names_the_records_that_it_cannot_judge() {
     );
     desk.edit("new.yaml", &[("args.amount > 500", "headers['x'] == 'y'")]);
     assert_has(&desk.run(replay, 1), &["reads headers", "2 not judged"]);
+    desk.edit("new.yaml", &[("path: /refunds", "path: /refunds, when: has(args.x)")]);
+    assert_has(&desk.run(replay, 1), &["a tool's `when`", "2 not judged"]);
     desk.edit("new.yaml", &[("list_tables", "other")]);
     assert_has(&desk.run(replay, 0), &["0 not judged"]);
 }

@@ -98,6 +98,10 @@ fn an_error_has_its_line_its_column_and_a_hint() {
         &["bad.yaml:28:15: error: spec.rules[0].match.tools", "match: {tools: []}"],
     );
     assert_has(&desk.pipe(b"a: 1\nb: [\x1b\n", "validate -", 1), &["<stdin>:2:"]);
+    assert_has(
+        &desk.pipe("a:\u{a0}1\nb: 2".as_bytes(), "validate -", 1),
+        &["line 1 has a no-break space"],
+    );
     assert_has(&desk.pipe(SERVICE.as_bytes(), "validate -", 2), &["no ToolPolicy"]);
 }
 

@@ -49,6 +49,8 @@ fn a_policy_gains_what_was_called_and_keeps_its_comments() {
         spec(&desk.pipe(as_json.to_string().as_bytes(), "learn -p - audit.jsonl", 0)),
         learned
     );
+    let over_sse = desk.read("audit.jsonl").replace(r#""path":"/mcp""#, r#""path":"/messages""#);
+    assert_eq!(desk.pipe(over_sse.as_bytes(), "learn -p shadow.yaml", 0), draft);
     desk.write("draft.yaml", &draft);
     assert_eq!(spec(&desk.run("learn -p draft.yaml audit.jsonl", 0)), learned);
 }

@@ -51,7 +51,10 @@ fn compare(subject: String, old: &Prospect, new: &Prospect) -> Option<Change> {
     if is_shut(new) {
         change.direction = Direction::Tightened;
     }
-    Some(Change { old: Some(old.decision), new: Some(new.decision), ..change })
+    if old.decision != new.decision {
+        (change.old, change.new) = (Some(old.decision), Some(new.decision));
+    }
+    Some(change)
 }
 
 fn compare_terms(subject: String, old: &[Term], new: &[Term]) -> Option<Change> {

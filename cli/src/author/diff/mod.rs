@@ -61,6 +61,7 @@ struct Change {
     /// A server and tool, a destination, or a policy.
     subject: String,
     environments: Vec<Environment>,
+    /// Absent where only conditions or settings change.
     old: Option<Decision>,
     new: Option<Decision>,
     details: Vec<String>,
@@ -87,7 +88,7 @@ impl Change {
 
     fn write(&self, out: &mut impl Write) -> std::io::Result<()> {
         write!(out, "  {}", text(&self.subject))?;
-        if let Some((old, new)) = self.old.zip(self.new).filter(|(old, new)| old != new) {
+        if let Some((old, new)) = self.old.zip(self.new) {
             write!(out, ": {} -> {}", decision(old), decision(new))?;
         }
         let environments: Vec<_> = self.environments.iter().map(|it| it.as_str()).collect();

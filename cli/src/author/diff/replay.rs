@@ -142,9 +142,9 @@ fn plan(old: &Sketch, new: &Sketch, record: &Record, environment: Environment) -
     let step = match (old_spot, new_spot, needs.filter(|it| *it < Needs::Server).max()) {
         (Spot::Unknown(why), ..) | (_, Spot::Unknown(why), _) => Step::Known(Some(Err(why))),
         _ if old.decision == new.decision && agree(Needs::Path) => Step::Known(None),
-        _ if old.decision == new.decision && !agree(Needs::Server) => Step::Known(Some(Err(
-            "a precondition, pin or version changes, and only the server could tell",
-        ))),
+        _ if old.decision == new.decision && !agree(Needs::Server) => {
+            Step::Known(Some(Err("a tool's `when`, a precondition, a pin or a version changes")))
+        }
         (.., None) => Step::Known(Some(Ok([old.decision, new.decision]))),
         (.., Some(Needs::Context)) => {
             Step::Known(Some(Err("a condition reads headers, the user, the agent or the time")))
