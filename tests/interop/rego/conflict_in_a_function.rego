@@ -1,0 +1,7 @@
+package tooltrust
+
+pick(_) := "allow"
+
+pick(action) := "audit" if action == "read"
+
+decision := {"decision": pick(input.action)}

@@ -1,0 +1,3 @@
+package tooltrust
+
+decision := {"decision": "allow", "reason_code": item.name} if some item in input.arguments.items
