@@ -22,7 +22,7 @@ Examples:
   callward check --policy policy.yaml
   callward run --policy policy.yaml -- python agent.py
 
-Exit codes: 0 for yes, 1 for no (a call is stopped, a test fails, a policy has an error), and 2 if
+Exit codes: 0 for yes, 1 for no (a policy has an error, a case or a gate fails), and 2 if
 there is no answer, as for a wrong option or a missing file. Each command's --help says more.";
 
 /// Callward decides every tool call that an AI agent makes: allow, audit, escalate or deny.

@@ -57,6 +57,9 @@ pub struct Options {
     /// Where to append audit records [default: STATE_DIR/audit.jsonl]
     #[arg(long, value_name = "FILE")]
     audit_file: Option<PathBuf>,
+    /// Where credentials are, as files named SECRET/KEY [default: STATE_DIR/secrets]
+    #[arg(long, value_name = "DIR")]
+    secrets_dir: Option<PathBuf>,
     /// Where to take the command's requests. Port 0 is any free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     listen: SocketAddr,
@@ -84,7 +87,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
         limits,
         audit: AuditLog::file(&audit_file)?,
         desk: Desk::Folder(Folder::create(state_dir)?),
-        contracts: Contracts::open(state_dir, None, &limits)?,
+        contracts: Contracts::open(state_dir, options.secrets_dir, &limits)?,
         authority: Authority::load_or_create(state_dir)?,
         roots: Roots::system(options.upstream_ca.as_deref())?,
         memory: Memory::unmetered(&limits),
