@@ -72,7 +72,8 @@ FEATURES = {
     "Version": Feature("call", {"version": "2"}),
     "Pin": Feature("call", {"pin": NO_PIN}),
     "Precondition (one more call)": Feature("call", {"preconditions": [PRECONDITION]}),
-    "Idempotency, a first call": Feature("call", {"idempotency": {"window": "1s", "key": "string(now)"}}),
+    # wrk sends one request over and over, so it is the key that makes each call new.
+    "Idempotency, a first call": Feature("call", {"idempotency": {"window": "1s", "key": "session.calls"}}),
     "Idempotency, a repeat": Feature("call", {"idempotency": {"window": "1h"}}, decision="audit"),
     "Credential": Feature("result", CREDENTIAL),
     "Time-out": Feature("result", {"timeout": "1m"}),

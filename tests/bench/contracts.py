@@ -101,7 +101,12 @@ class Bench:
         with tempfile.TemporaryDirectory(dir=self.folder) as name:
             store_secret(Path(name), "api", "token", SECRET)
             with running_sidecar(
-                Path(name), spec(), "production", profile=str(self.programs), launcher=self.on_sidecar_core
+                Path(name),
+                spec(),
+                "production",
+                profile=str(self.programs),
+                launcher=self.on_sidecar_core,
+                options=["--limits", "idempotencyKeys=100000"],
             ) as sidecar:
                 if "pin" in feature.tool:
                     call_once(sidecar, load)

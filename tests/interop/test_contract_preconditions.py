@@ -137,9 +137,9 @@ def test_the_read_can_come_compressed_and_chunked(start, server):
 def test_arguments_fill_the_path_and_the_query_and_stay_text(start, server):
     get = tool("get", "read", method="GET", path="/get/{id}", bind={"tenant": "'acme'"})
     agent = start(get, refund())
-    assert agent.call("refund", id="a b?x=1#").reason is None
-    assert server.arrivals[0].target == "/api/get/a%20b%3Fx%3D1%23?tenant=acme"
-    for astray in ("..", "../refund", ""):
+    assert agent.call("refund", id="a b&x=é").reason is None
+    assert server.arrivals[0].target == "/api/get/a%20b%26x%3D%C3%A9?tenant=acme"
+    for astray in ("..", "../refund", "a?x=1#", ""):
         assert agent.call("refund", id=astray).refusal["decision"] == "deny"
     assert [arrival.tool for arrival in server.arrivals] == ["get", "refund"]
 
