@@ -1,5 +1,6 @@
 //! A policy's Rego module, run in process and bounded in time.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -13,7 +14,7 @@ use serde::Deserialize;
 use crate::compile::Clause;
 use crate::labels::{Action, Decision};
 use crate::limits::Limits;
-use crate::normalize::Json;
+use crate::normalize::{Json, alike};
 use crate::score::Factors;
 
 const RULE: &str = "data.tooltrust.decision";
@@ -26,8 +27,17 @@ const STEPS_BETWEEN_CHECKS: NonZeroU32 = NonZeroU32::MIN.saturating_add(15);
 static READS_ARGUMENTS: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r"(?-u)\binput\b(?:\.arguments|[ -\-/-~\s]|$)").ok());
 
+/// A field that is read, as in `.amount` or `["amount"]`, unless it is one of `input`'s own.
+static FIELD: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r#"(?-u)\binput\.\w+|\.([A-Za-z_]\w*)\(?|[\[,] ?"([\w.-]+)"[\],]"#).ok()
+});
+
 pub(crate) struct Module {
+    /// The names of the fields that it reads.
+    fields: Vec<String>,
     engine: Mutex<Engine>,
+    /// `decision` is one rule, and is not built key by key.
+    is_one_rule: bool,
     /// If not, its answer needs no body and holds for a tool's every call.
     pub reads_arguments: bool,
     /// How records name it when it gives no answer.
@@ -54,6 +64,16 @@ impl Module {
         }
         let mut engine =
             load(source, false).or_else(|error| load(source, true).map_err(|_| error))?;
+        let entry = engine.compile_with_entrypoint(&RULE.into()).map(drop);
+        let is_built = source
+            .lines()
+            .any(|line| line.starts_with("decision[") || line.starts_with("decision."));
+        if let Some(error) = entry.as_ref().err().filter(|_| !is_built) {
+            return Err(format!(
+                "must have a rule named decision: {}",
+                one_line(&error.to_string())
+            ));
+        }
         let limit = Duration::from_millis(limits.rego_milliseconds as u64);
         engine.set_execution_timer_config(ExecutionTimerConfig {
             limit,
@@ -61,6 +81,8 @@ impl Module {
         });
         Ok(Self {
             engine: Mutex::new(engine),
+            fields: fields_in(source),
+            is_one_rule: entry.is_ok(),
             reads_arguments: READS_ARGUMENTS.as_ref().is_none_or(|it| it.is_match(source)),
             label: Arc::new(Clause::standing_for("rego".into(), Decision::Deny, None)),
         })
@@ -77,6 +99,9 @@ impl Module {
             reason_code: Option<String>,
             explanation: Option<String>,
         }
+        if let Some(name) = self.misspelt_in(arguments) {
+            return Err(format!("the field {name} is spelled another way"));
+        }
         let is_write = matches!(factors.action, Action::Create | Action::External);
         let input = Json::of(&serde_json::json!({
             "tool": tool,
@@ -92,7 +117,14 @@ impl Module {
         engine
             .set_input_json(input.with("arguments", arguments).text())
             .map_err(|_| "it cannot read the arguments")?;
-        let answer = engine.eval_rule(RULE.into());
+        let answer = if self.is_one_rule {
+            engine.eval_rule(RULE.into())
+        } else {
+            engine.eval_query(RULE.into(), false).map(|found| {
+                let first = found.result.into_iter().flat_map(|it| it.expressions).next();
+                first.map_or(Value::Undefined, |expression| expression.value)
+            })
+        };
         engine.set_input(Value::Undefined);
         let answer = match answer.map_err(|error| describe(&error.to_string()))? {
             Value::Undefined => return Ok(None),
@@ -112,6 +144,27 @@ impl Module {
             explanation.map(tidy).filter(|it| !it.is_empty()),
         )))
     }
+
+    /// A server may read `Amount` as the `amount` that the module finds missing.
+    fn misspelt_in(&self, json: &Json) -> Option<&String> {
+        let of_key = |key: &str| {
+            let is_read = self.fields.iter().any(|name| name == key);
+            self.fields.iter().find(|name| !is_read && alike(name, key))
+        };
+        (json.members().find_map(|(key, value)| of_key(&key).or_else(|| self.misspelt_in(&value))))
+            .or_else(|| json.items().find_map(|item| self.misspelt_in(&item)))
+    }
+}
+
+fn fields_in(source: &str) -> Vec<String> {
+    let code = source.lines().filter(|line| {
+        !["#", "import ", "package "].iter().any(|it| line.trim_start().starts_with(it))
+    });
+    let found = code.flat_map(|line| FIELD.iter().flat_map(move |field| field.captures_iter(line)));
+    let names = found
+        .filter(|it| !it.get_match().as_str().ends_with('('))
+        .filter_map(|it| it.get(1).or(it.get(2)));
+    names.map(|name| name.as_str().to_owned()).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 fn load(source: &str, is_v0: bool) -> Result<Engine, String> {
@@ -132,9 +185,6 @@ fn load(source: &str, is_v0: bool) -> Result<Engine, String> {
     if package != "data.tooltrust" {
         return Err("must start with `package tooltrust`".into());
     }
-    engine.compile_with_entrypoint(&RULE.into()).map_err(|error| {
-        format!("must have a rule named decision: {}", one_line(&error.to_string()))
-    })?;
     Ok(engine)
 }
 

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::bundle::Bundle;
 use crate::compile::{Compiled, Server, Site};
+use crate::condition::Condition;
 use crate::contract::Contract;
 use crate::labels::{AgentClass, Mode};
 use crate::normalize::{Cluster, Destination, Json, Origin};
@@ -145,10 +146,26 @@ impl Compiled {
             .filter_map(|tool| tool.contract.as_ref())
     }
 
+    /// The `when` of each tool that has one.
+    fn choices(&self) -> impl Iterator<Item = &Condition> {
+        self.servers.iter().flat_map(|server| &server.tools.choices).map(Arc::as_ref)
+    }
+
+    fn clause_conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.rules.all.iter().chain(&self.exceptions.all).filter_map(|clause| clause.when.as_ref())
+    }
+
     fn reads_session(&self) -> bool {
-        let clauses = self.rules.all.iter().chain(&self.exceptions.all);
         let of_contracts = self.contracts().flat_map(|contract| contract.conditions());
-        clauses.filter_map(|it| it.when.as_ref()).chain(of_contracts).any(|it| it.reads("session"))
+        self.clause_conditions().chain(of_contracts).any(|it| it.reads("session"))
+    }
+
+    pub(crate) fn chooses_by_argument(&self, name: &str) -> bool {
+        self.choices().any(|when| when.may_read_argument(name))
+    }
+
+    pub(crate) fn reads_header(&self, name: &str) -> bool {
+        self.choices().chain(self.clause_conditions()).any(|it| it.may_read_header(name))
     }
 
     /// What this policy declares at a canonical origin. A guardrail covers both HTTP and HTTPS, on

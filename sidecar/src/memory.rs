@@ -9,6 +9,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// Bodies up to this size never wait behind large ones.
 pub(crate) const SMALL: usize = 64 * 1024;
 
+/// A few replies up to this size are read whole at once, and larger ones take turns.
+pub(crate) const MODEST: usize = 1024 * 1024 + SMALL;
+
 /// Judging, recording or filtering a body takes up to this many times its size for a moment.
 const WORKING_COPIES: usize = 4;
 
@@ -21,6 +24,9 @@ pub struct Memory {
     limit: usize,
     largest_body: usize,
     buffers: Arc<Semaphore>,
+    /// Replies have their own, or one could wait for a request that waits for it.
+    modest_replies: Arc<Semaphore>,
+    large_replies: Arc<Semaphore>,
 }
 
 /// A share of the total for buffered bodies, given back when dropped.
@@ -37,6 +43,8 @@ impl Memory {
             limit: limits.memory_bytes,
             largest_body: limits.body_bytes,
             buffers: Arc::new(Semaphore::new(limits.buffered_bytes)),
+            modest_replies: Arc::new(Semaphore::new(4)),
+            large_replies: Arc::new(Semaphore::new(1)),
         }
     }
 
@@ -72,6 +80,12 @@ impl Memory {
 
     fn fits(&self, bytes: usize) -> bool {
         (self.allocated)() + bytes <= self.limit
+    }
+
+    /// A reply that outgrows [`MODEST`] asks again, and may hold its first reservation meanwhile.
+    pub(crate) async fn reserve_reply(&self, bytes: usize) -> Reservation {
+        let lane = if bytes <= MODEST { &self.modest_replies } else { &self.large_replies };
+        Reservation { _permit: lane.clone().acquire_owned().await.ok() }
     }
 
     /// Waits its turn. Hold no other reservation meanwhile, or two bodies can wait for each other.

@@ -144,7 +144,7 @@ impl Engine {
                 .map_or_else(|| destination.host.to_string(), |server| server.name.clone()),
             tool: bounded(call.name().unwrap_or(head.method.as_str()).into(), LONGEST_NAME),
             request: bounded(
-                format!("{} {destination}{}", head.method, mask::text(head.uri.path())),
+                format!("{} {destination}{}", head.method, call.masked_path(head.uri.path())),
                 LONGEST_LINE,
             ),
             query: bounded(query, LONGEST_LINE),

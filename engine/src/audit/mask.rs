@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use jiter::{Jiter, JiterError, Peek};
 use regex::Regex;
 
-use crate::normalize::{Json, form};
+use crate::normalize::{Json, decode, form};
 
 pub const MASK: &str = "[masked]";
 
@@ -25,7 +25,9 @@ static SHAPES: LazyLock<Option<Regex>> = LazyLock::new(|| {
         r"(hooks\.slack\.com/|^/services/T[A-Z0-9]+/B[A-Z0-9]+/|/bot\d+:)[\w/-]{16,}",
         r"(\b(?:[Bb]earer|Basic) )[\w.~+/-]{16,}=*",
         r"(://[\w.%+-]*:)[!-.0-?A-~]+(@)",
-        r#"((?i:password|passwd|secret|token|(?:api|access|secret|private)[_-]?key)["']?\s?[=:]\s?["']?)[!#-%(-+\--:<-~]{4,}"#,
+        r#"((?i:password|passphrase|secret|token|(?:api|access|secret|private)[_-]?key)"\s?:\s?")[ !#-~]{4,}"#,
+        r"(\b(?i:cookie): ?)[\w.-]+=[\w.%+/=-]+(?:; ?[\w.-]+=[\w.%+/=-]+)*",
+        r#"((?i:password|passwd|passphrase|secret|token|signature|[?&]sig|(?:api|access|secret|private)[_-]?key)["']?\s?[=:]\s?["']?|--(?i:password|token|secret|api-key) |(?i:authorization): ?(?:[A-Za-z]{2,16} )?)[!#-%(-+\--:<-~]{4,}"#,
     ];
     Regex::new(&format!("(?-u){}", shapes.join("|"))).ok()
 });
@@ -34,9 +36,25 @@ pub fn text(text: &str) -> Cow<'_, str> {
     if text.len() < SHORTEST_SECRET {
         return text.into();
     }
-    SHAPES
-        .as_ref()
-        .map_or(MASK.into(), |shapes| shapes.replace_all(text, "${1}${2}${3}${5}[masked]${4}"))
+    SHAPES.as_ref().map_or(MASK.into(), |shapes| {
+        shapes.replace_all(text, "${1}${2}${3}${5}${6}${7}[masked]${4}")
+    })
+}
+
+/// A path as it was sent, unless its escapes hide a secret or `named` holds one.
+pub(crate) fn path<'p>(
+    path: &'p str,
+    named: impl Iterator<Item = (String, String)>,
+) -> Cow<'p, str> {
+    let secrets: Vec<_> =
+        named.filter(|(name, value)| !value.is_empty() && is_secret(name)).collect();
+    if secrets.is_empty() && !path.contains('%') {
+        return text(path);
+    }
+    let plain = decode(path);
+    let masked =
+        secrets.iter().fold(text(&plain).into_owned(), |it, (_, value)| it.replace(value, MASK));
+    if masked == plain { text(path) } else { masked.into() }
 }
 
 /// A quick test that spares most names the full one.
@@ -120,6 +138,13 @@ pub fn write_json(json: &Json, out: &mut Vec<u8>) -> serde_json::Result<()> {
         .map_err(|Failure| serde::ser::Error::custom("the arguments could not be masked"))
 }
 
+/// A command's option, or the name of a header.
+fn is_option(word: &str) -> bool {
+    let is_name = word.len() <= 40 && word.bytes().all(|it| it.is_ascii_alphabetic() || it == b'-');
+    let is_header = ["Authorization", "Cookie"].iter().any(|it| it.eq_ignore_ascii_case(word));
+    is_name && (is_header || ["-", "X-", "x-"].iter().any(|start| word.starts_with(start)))
+}
+
 struct Failure;
 
 impl From<JiterError> for Failure {
@@ -138,9 +163,17 @@ fn write_value(reader: &mut Jiter, peek: Peek, out: &mut Vec<u8>) -> Result<(), 
         Peek::Object => write_object(reader, out)?,
         Peek::Array => {
             out.push(b'[');
+            // In ["--token", …] and ["X-Api-Key", …] the item before decides.
+            let mut follows_name = false;
             let mut next = reader.known_array()?;
             while let Some(item) = next {
-                write_value(reader, item, out)?;
+                if item == Peek::String {
+                    let word = reader.known_str()?;
+                    write_string(&if follows_name { MASK.into() } else { text(word) }, out)?;
+                    follows_name = !follows_name && is_option(word) && is_secret(word);
+                } else {
+                    write_value(reader, item, out)?;
+                }
                 next = reader.array_step()?;
                 out.extend(next.map(|_| b','));
             }

@@ -105,7 +105,7 @@ impl Engine {
         line.if_any("claimed", (!attempt.claims.is_empty()).then_some(Claims(&attempt.claims)))?;
         line.value("destination", &attempt.destination.as_ref().map(Shown))?;
         line.value("method", &request.map(|(method, _)| method.as_str()))?;
-        line.value("path", &request.map(|(_, uri)| mask::text(uri.path())))?;
+        line.value("path", &request.map(|(_, uri)| call.masked_path(uri.path())))?;
         match decided.digest {
             Some(digest) => digest.with_hex(|hex| line.word("digest", hex)),
             None => line.value("digest", &())?,

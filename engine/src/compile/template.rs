@@ -2,6 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use crate::audit::mask;
 use crate::normalize::{Path, decode};
 
 /// What has to be escaped in one segment.
@@ -11,6 +12,8 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b
 pub(crate) struct Template {
     pub text: String,
     pub segments: Vec<Segment>,
+    /// Some parameter has a name such as `token`.
+    pub names_secret: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -53,7 +56,9 @@ impl Template {
         if segments.iter().rev().skip(1).any(|segment| matches!(segment, Segment::Rest(_))) {
             return Err("can have {*name} only at its end".into());
         }
-        Ok(Self { text, segments })
+        let template = Self { text, segments, names_secret: false };
+        let names_secret = template.names().any(mask::is_secret);
+        Ok(Self { names_secret, ..template })
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

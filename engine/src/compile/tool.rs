@@ -185,6 +185,8 @@ fn check_fields(tool: &policy::Tool, protocol: Protocol) -> Result<(), FieldErro
 #[derive(Debug, Default)]
 pub(crate) struct Catalogue {
     pub all: Vec<Arc<Tool>>,
+    /// The `when` of each that has one.
+    pub choices: Vec<Arc<Condition>>,
     by_name: HashMap<String, Vec<Arc<Tool>>>,
     patterns: Vec<Arc<Tool>>,
     outlines: HashSet<Outline>,
@@ -196,7 +198,8 @@ impl Catalogue {
         let all: Vec<_> = tools.into_iter().flatten().map(Arc::new).collect();
         let mut ranked = all.clone();
         ranked.sort_by(Tool::by_precedence);
-        let mut catalogue = Self { all, ..Self::default() };
+        let choices = all.iter().filter_map(|tool| tool.when.clone()).collect();
+        let mut catalogue = Self { all, choices, ..Self::default() };
         for tool in ranked {
             if tool.is_pattern() {
                 catalogue.patterns.push(tool);

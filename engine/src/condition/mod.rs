@@ -98,12 +98,19 @@ impl Condition {
     }
 
     fn may_read(&self, variable: &str, field: &str) -> bool {
-        (self.reads.trusted(variable))
-            .is_some_and(|it| it.whole || it.named.iter().any(|name| name == field))
+        self.reads.trusted(variable).is_some_and(|fields| fields.may_hold(field))
     }
 
     pub fn fields_of(&self, variable: &str) -> impl Iterator<Item = &String> {
         self.reads.trusted(variable).into_iter().flat_map(|fields| &fields.named)
+    }
+
+    pub fn may_read_argument(&self, name: &str) -> bool {
+        self.reads.args.iter().chain(&self.reads.query).any(|fields| fields.may_hold(name))
+    }
+
+    pub fn may_read_header(&self, name: &str) -> bool {
+        self.reads.headers.iter().any(|fields| fields.may_hold(name))
     }
 
     pub fn header_names(&self) -> impl Iterator<Item = &String> {

@@ -6,6 +6,7 @@ use cel::{Env, ExecutionError, IdedExpr};
 
 use super::Scope;
 use super::functions::{self, Pattern};
+use crate::normalize::alike;
 
 /// Evaluation recurses, and a stack overflow cannot be caught.
 pub(super) const DEEPEST: u16 = 48;
@@ -31,6 +32,12 @@ pub(super) struct Fields {
     pub named: Vec<String>,
     /// The map is also used as a whole, as in `size(args)`.
     pub whole: bool,
+}
+
+impl Fields {
+    pub fn may_hold(&self, name: &str) -> bool {
+        self.whole || self.named.iter().any(|read| alike(read, name))
+    }
 }
 
 #[derive(Debug, Default)]

@@ -1,8 +1,11 @@
 //! What a contract does with a call's arguments: types, bindings, the schema and the cost.
 
+use http::header::AUTHORIZATION;
+
 use super::binding::Carrier;
 use super::case::{Case, Particulars, Party};
 use super::schema::invalid;
+use crate::compile::Compiled;
 use crate::condition::Condition;
 use crate::decide::Extra;
 use crate::fault::{Fault, Reason};
@@ -27,6 +30,11 @@ impl Case<'_> {
             )
             .into());
         }
+        if let Some(credential) =
+            contract.credential.as_ref().filter(|it| it.header != AUTHORIZATION)
+        {
+            self.check_unseen(|guardrail| guardrail.reads_header(credential.header.as_str()))?;
+        }
         if party.judges {
             self.check_version(party, call)?;
             self.check_pin(party, call, found)?;
@@ -44,6 +52,15 @@ impl Case<'_> {
             }
         }
         self.bind(party, false, call, found)
+    }
+
+    /// What the sidecar adds must not be something that a guardrail has already judged the call without.
+    fn check_unseen(&self, depends_on_it: impl Fn(&Compiled) -> bool) -> Result<(), Fault> {
+        self.set.guardrails().find(|guardrail| depends_on_it(guardrail)).map_or(Ok(()), |guardrail| {
+            let detail = "This tool's policy is at odds with the platform's, so the tool cannot be used.";
+            let note = format!("The contract adds an argument or a header that {} tells calls apart by.", guardrail.name);
+            Err(Fault::new(Reason::InvalidPolicy, detail).noting(note))
+        })
     }
 
     /// A contract vouches for one value of each, so every server must read the same.
@@ -83,8 +100,10 @@ impl Case<'_> {
             }
             let (head, protocol) = (self.request.head, self.place.protocol());
             let carrier = Carrier { head, protocol, parameters: &self.parameters(party)? };
-            let slot = binding.apply(&value, call, &carrier)?;
-            found.added.extend(slot.map(|slot| (slot, binding.name.clone(), value)));
+            for slot in binding.apply(&value, call, &carrier)?.into_iter().flatten() {
+                self.check_unseen(|guardrail| guardrail.chooses_by_argument(&binding.name))?;
+                found.added.push((slot, binding.name.clone(), value.clone()));
+            }
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use http::request::Parts;
 use crate::condition::Condition;
 use crate::fault::{Fault, Reason};
 use crate::needs::{Halt, Needs};
-use crate::normalize::{Arguments, Call, Json, MediaType, alike, form};
+use crate::normalize::{Arguments, Call, Json, MediaType, alike, form, overrides_request};
 use crate::policy::{FieldError, Protocol};
 
 #[derive(Debug)]
@@ -40,8 +40,8 @@ impl Binding {
         value: Condition,
         preconditions: impl Iterator<Item = &'a String> + Clone,
     ) -> Result<Self, FieldError> {
-        if name.is_empty() || name.contains(['[', ']']) {
-            return Err(FieldError::new(name, "must name one argument at the top level"));
+        if name.is_empty() || name.contains(['[', ']']) || overrides_request(name) {
+            return Err(FieldError::new(name, "must name one ordinary argument at the top level"));
         }
         let is_stray = |read: &&String| preconditions.clone().all(|name| name != *read);
         if let Some(stray) = value.fields_of("results").find(is_stray) {
@@ -73,26 +73,28 @@ impl Binding {
         })
     }
 
-    /// Checks every place that could hold the argument, and puts it in if none does.
+    /// Checks every place that could hold the argument, and puts it into each that the server may
+    /// read it from, so that the agent cannot choose one that the server ignores.
     pub fn apply(
         &self,
         value: &Json,
         call: &mut Call,
         carrier: &Carrier,
-    ) -> Result<Option<Slot>, Halt> {
+    ) -> Result<[Option<Slot>; 2], Halt> {
         let Carrier { head, protocol, parameters } = *carrier;
-        let is_rest = protocol == Protocol::Http;
-        let mut is_given = false;
-        for (_, given) in parameters.iter().filter(|(name, _)| *name == self.name) {
-            is_given =
-                (*given == value.as_field()).then_some(true).ok_or_else(|| self.mismatch())?;
+        let in_path = parameters.iter().find(|(name, _)| *name == self.name);
+        if in_path.is_some_and(|(_, given)| *given != value.as_field()) {
+            return Err(self.mismatch().into());
         }
+        let is_rest = protocol == Protocol::Http;
+        let takes_body =
+            !is_rest || [Method::POST, Method::PUT, Method::PATCH].contains(&head.method);
         let query = if is_rest { call.query_of(head)? } else { None };
-        is_given |= query.as_ref().map_or(Ok(false), |query| self.is_in(query, value, true))?;
+        let in_query = query.as_ref().map_or(Ok(false), |query| self.is_in(query, value, true))?;
         let (body, slot) = match &call.arguments {
-            Arguments::Json(json) if json.is_object() => (json.clone(), Slot::Json),
-            Arguments::Form(json) => (json.clone(), Slot::Form),
-            Arguments::None => (Json::empty_object(), empty_slot(head)),
+            Arguments::Json(json) if json.is_object() => (json.clone(), Some(Slot::Json)),
+            Arguments::Form(json) => (json.clone(), Some(Slot::Form)),
+            Arguments::None => (Json::empty_object(), takes_body.then(|| empty_slot(head))),
             Arguments::Unread => return Err(Needs::Body.into()),
             _ => {
                 return Err(
@@ -101,32 +103,27 @@ impl Binding {
             }
         };
         // To many servers a null is no value at all.
-        let is_null = slot == Slot::Json && body.get(&self.name).is_some_and(|it| it.is_null());
+        let is_null =
+            slot == Some(Slot::Json) && body.get(&self.name).is_some_and(|it| it.is_null());
         let body = if is_null { body.with(&self.name, value) } else { body };
-        is_given |= self.is_in(&body, value, slot == Slot::Form)?;
-        if is_given && !is_null {
-            return Ok(None);
+        let in_body = self.is_in(&body, value, slot == Some(Slot::Form))?;
+        let to_body = slot.filter(|_| is_null || !in_body && in_path.is_none());
+        let to_query = (!takes_body && !in_query && in_path.is_none()).then_some(Slot::Query);
+        match to_body {
+            Some(_) if protocol == Protocol::Graphql => return Err(self.mismatch().into()),
+            Some(Slot::Form) => call.arguments = Arguments::Form(body.with(&self.name, value)),
+            Some(_) => call.arguments = Arguments::Json(body.with(&self.name, value)),
+            None => {}
         }
-        if protocol == Protocol::Graphql {
-            return Err(self.mismatch().into());
+        if to_query.is_some() {
+            call.query = Some(query.unwrap_or_else(Json::empty_object).with(&self.name, value));
         }
-        match slot {
-            Slot::Json => call.arguments = Arguments::Json(body.with(&self.name, value)),
-            Slot::Form => call.arguments = Arguments::Form(body.with(&self.name, value)),
-            Slot::Query => {
-                call.query = Some(query.unwrap_or_else(Json::empty_object).with(&self.name, value));
-            }
-        }
-        Ok(Some(slot))
+        Ok([to_body, to_query])
     }
 }
 
 fn empty_slot(head: &Parts) -> Slot {
-    match (&head.method, MediaType::of(&head.headers)) {
-        (&Method::POST | &Method::PUT | &Method::PATCH, MediaType::Form) => Slot::Form,
-        (&Method::POST | &Method::PUT | &Method::PATCH, _) => Slot::Json,
-        _ => Slot::Query,
-    }
+    if MediaType::of(&head.headers) == MediaType::Form { Slot::Form } else { Slot::Json }
 }
 
 /// `20` and `20.00` are one price. Digits are compared as text, so that no two large numbers are alike.
@@ -142,7 +139,7 @@ fn is_equal(a: &Json, b: &Json) -> bool {
 
 impl Call {
     /// The query's fields, as typed and bound so far.
-    pub(super) fn query_of(&self, head: &Parts) -> Result<Option<Json>, Fault> {
+    pub(crate) fn query_of(&self, head: &Parts) -> Result<Option<Json>, Fault> {
         let given = || head.uri.query().map(|query| form::parse(query.as_bytes())).transpose();
         self.query.clone().map_or_else(given, |query| Ok(Some(query)))
     }

@@ -51,6 +51,8 @@ pub(super) struct Usage<'a> {
     pub session: Option<&'a [u8]>,
     pub digest: Option<Digest>,
     pub cost: f64,
+    /// A precondition's read, which only guardrails count.
+    pub is_own: bool,
 }
 
 fn tool_key(call: &Call) -> u64 {
@@ -193,8 +195,9 @@ impl Tally {
 }
 
 impl PolicySet {
-    fn budgets_for(&self, call: &Call) -> impl Iterator<Item = &Budget> {
-        self.judges().flat_map(|policy| &policy.budgets).filter(|budget| budget.covers(call))
+    fn budgets_for(&self, usage: &Usage) -> impl Iterator<Item = &Budget> {
+        let policies = self.judges().filter(|policy| !(usage.is_own && policy.grants()));
+        policies.flat_map(|policy| &policy.budgets).filter(|budget| budget.covers(usage.call))
     }
 
     pub(super) fn check_budgets(
@@ -204,19 +207,15 @@ impl PolicySet {
         would_run: bool,
         now: Timestamp,
     ) -> Result<(), Fault> {
-        self.budgets_for(usage.call).try_for_each(|budget| {
-            match budget.open(ledger, self.mode, now) {
-                Some(tally) => budget.check(tally, usage, would_run, now),
-                None => budget.check(&Tally::default(), usage, would_run, now),
-            }
+        self.budgets_for(usage).try_for_each(|budget| match budget.open(ledger, self.mode, now) {
+            Some(tally) => budget.check(tally, usage, would_run, now),
+            None => budget.check(&Tally::default(), usage, would_run, now),
         })
     }
 
     fn count(&self, ledger: &mut Ledger, usage: &Usage, has_run: bool, now: Timestamp) {
         let deny = |tally: &mut Tally| tally.denials = tally.denials.saturating_add(1);
-        for budget in
-            self.budgets_for(usage.call).filter(|it| has_run || it.limits.denials.is_some())
-        {
+        for budget in self.budgets_for(usage).filter(|it| has_run || it.limits.denials.is_some()) {
             let is_open = budget.open(ledger, self.mode, now).is_some();
             ledger.change_tally(self.mode, &budget.key, |tally| {
                 if !is_open {
@@ -225,7 +224,7 @@ impl PolicySet {
                 if has_run { budget.count(tally, usage) } else { deny(tally) }
             });
         }
-        if self.reads_session {
+        if self.reads_session && !usage.is_own {
             ledger.change_tally(self.mode, WHOLE_POD, |it| {
                 if has_run { it.count(usage, true) } else { deny(it) }
             });
@@ -246,12 +245,19 @@ impl PolicySet {
 
 impl Engine {
     /// Checks the budgets and counts the request in one step, so that calls that race cannot overspend.
-    pub fn charge(&self, judgement: &mut Judgement, ledger: &mut Ledger, now: Timestamp) {
+    /// `is_own` says that the sidecar asks, for a precondition.
+    pub fn charge(
+        &self,
+        judgement: &mut Judgement,
+        is_own: bool,
+        ledger: &mut Ledger,
+        now: Timestamp,
+    ) {
         for set in [&self.enforced].into_iter().chain(&self.shadow).filter(|set| set.keeps_count) {
             let session = judgement.attempt.session();
             let mut refusal = None;
             for decided in judgement.decided.iter_mut().filter(|decided| decided.mode == set.mode) {
-                if let Err(fault) = charge(set, decided, session, ledger, now) {
+                if let Err(fault) = charge(set, decided, (session, is_own), ledger, now) {
                     decided.deny(fault.clone());
                     refusal = Some(fault);
                 }
@@ -290,12 +296,12 @@ impl Engine {
 fn charge(
     set: &PolicySet,
     decided: &Decided,
-    session: Option<&[u8]>,
+    (session, is_own): (Option<&[u8]>, bool),
     ledger: &mut Ledger,
     now: Timestamp,
 ) -> Result<(), Fault> {
     let cost = decided.particulars.as_ref().map_or(0.0, |particulars| particulars.cost);
-    let usage = Usage { call: &decided.call, session, digest: decided.digest, cost };
+    let usage = Usage { call: &decided.call, session, digest: decided.digest, cost, is_own };
     let is_denied = decided.verdict.decision == Decision::Deny;
     let would_run = decided.passes() || set.mode == Mode::Shadow && !is_denied;
     set.check_budgets(ledger, &usage, would_run, now)?;

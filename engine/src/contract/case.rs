@@ -180,7 +180,13 @@ impl Case<'_> {
         let Some(known) = self.known.filter(|_| self.set.keeps_count) else { return Ok(()) };
         found.at = None;
         let digest = call_digest(self.place, self.request, call, Some(found));
-        let usage = Usage { call, session: self.attempt.session(), digest, cost: found.cost };
+        let usage = Usage {
+            call,
+            session: self.attempt.session(),
+            digest,
+            cost: found.cost,
+            is_own: false,
+        };
         self.set.check_budgets(known.ledger, &usage, true, self.now)
     }
 

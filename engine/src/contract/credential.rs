@@ -1,11 +1,10 @@
 //! Where a credential comes from and where it goes. Its value never enters the engine.
 
 use http::HeaderName;
-use http::header::{
-    AUTHORIZATION, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST, TRANSFER_ENCODING,
-};
+use http::header::AUTHORIZATION;
 
 use crate::compile::header_name;
+use crate::normalize::overrides_request;
 use crate::policy::{self, FieldError};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -33,7 +32,7 @@ impl Credential {
         }
         let header = written.header.as_deref().map_or(Ok(AUTHORIZATION), header_name);
         let header = header.map_err(|cause| FieldError::new("header", cause))?;
-        if [HOST, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING].contains(&header) {
+        if steers_request(header.as_str()) {
             return Err(FieldError::new("header", format!("{header} cannot carry a credential")));
         }
         let mut prefix = match &written.prefix {
@@ -51,4 +50,16 @@ impl Credential {
         }
         Ok(Self { file: format!("{}/{}", written.secret, written.key), header, prefix })
     }
+}
+
+/// A credential is added after the call is judged, so it must not change what the call is.
+fn steers_request(header: &str) -> bool {
+    const STARTS: [&str; 8] =
+        ["content-", "mcp-", "x-forwarded-", "accept", "if-", "transfer-", "callward-", "proxy-"];
+    const WHOLE: [&str; 8] =
+        ["host", "x-host", "forwarded", "connection", "upgrade", "te", "expect", "range"];
+    let header = header.replace('_', "-");
+    overrides_request(&header)
+        || WHOLE.contains(&&*header)
+        || STARTS.iter().any(|it| header.starts_with(it))
 }

@@ -35,6 +35,10 @@ pub struct Effects {
     /// Whether some tool of this MCP server has a shaped result, which could come as any answer.
     pub watches_answers: bool,
     taints: Vec<(String, Duration)>,
+    /// The shapes that guardrails ask for.
+    imposed: Vec<Arc<Shape>>,
+    /// Some call of the request has no credential, so none of it may carry one.
+    is_bare: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -60,10 +64,12 @@ impl Effects {
         self.once.is_some() || self.undo.is_some()
     }
 
-    /// For a request whose reply the agent never sees.
-    pub fn keep_request_only(&mut self) {
-        let Self { credential, body, query, guarded, .. } = std::mem::take(self);
+    /// For a request whose reply the agent never sees. Gives the shapes that hold even so: a
+    /// namespace could otherwise bind what a guardrail hides.
+    pub fn keep_request_only(&mut self) -> Vec<Arc<Shape>> {
+        let Self { credential, body, query, guarded, imposed, .. } = std::mem::take(self);
         *self = Self { credential, body, query, guarded, ..Self::default() };
+        imposed
     }
 
     /// Call this before the agent gets any of the result. Tells whether a taint has begun.
@@ -80,19 +86,28 @@ impl Case<'_> {
     pub fn add_effects(&self, call: &Call, found: Option<&Particulars>, effects: &mut Effects) {
         effects.guarded = self.place.guarded().cloned().collect();
         effects.watches_answers = self.place.is_mcp() && self.place.shapes_results();
-        if matches!(call.standing, Standing::Protocol) && effects.credential.is_none() {
+        if matches!(call.standing, Standing::Protocol)
+            && effects.credential.is_none()
+            && !effects.is_bare
+        {
             let server = self.place.credentialed();
             effects.credential = server.and_then(|it| Some((it.clone(), it.credential.clone()?)));
         }
         let Some(found) = found else { return };
+        let own = call
+            .descriptions
+            .iter()
+            .find_map(|it| Some((it.server.clone(), it.contract()?.credential.clone()?)));
+        effects.is_bare |= own.is_none();
+        effects.credential = own.filter(|_| !effects.is_bare);
         for party in self.parties(call) {
             let Party { description, contract, judges } = &party;
-            if effects.credential.is_none() {
-                effects.credential =
-                    contract.credential.clone().map(|it| (description.server.clone(), it));
-            }
             if let Some(shape) = &contract.shape {
-                effects.shapes.push(shape.clone());
+                // Guardrails come last among the parties, and must see the result first.
+                effects.shapes.insert(0, shape.clone());
+                effects
+                    .imposed
+                    .extend((!description.policy.grants() && shape.hides()).then(|| shape.clone()));
                 effects
                     .taints
                     .extend(shape.taint.map(|time| (description.policy.name.clone(), time)));
@@ -101,6 +116,9 @@ impl Case<'_> {
                 effects.timeout = effects.timeout.into_iter().chain(contract.timeout).min();
                 effects.undo = effects.undo.take().or_else(|| self.undo(&party, call));
             }
+        }
+        if effects.shapes.len() > 1 {
+            effects.shapes = Shape::in_turn(&effects.shapes);
         }
         if let Some((key, window)) = found.once {
             effects.once = Some(Once { key, window, repeat_of: found.repeat_of });

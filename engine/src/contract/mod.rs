@@ -17,6 +17,7 @@ mod probe;
 mod repeat;
 mod schema;
 mod shape;
+mod shape_json;
 mod tool_result;
 mod user;
 

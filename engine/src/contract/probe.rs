@@ -11,8 +11,10 @@ use uuid::Uuid;
 use super::Outgoing;
 use crate::audit::Digest;
 use crate::fault::Fault;
-use crate::normalize::Json;
+use crate::labels::Action;
 use crate::normalize::mcp::Message;
+use crate::normalize::{Description, Json};
+use crate::{Decided, Judgement};
 
 const USUAL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -78,6 +80,27 @@ impl Probe {
         let mut probe = Self::beside(agent, Digest::default(), USUAL_TIMEOUT);
         probe.write_message(message, "tools/list", Json::empty_object());
         probe
+    }
+
+    /// Why a judgement that passes is not enough to send this.
+    pub fn objection(&self, judgement: &Judgement) -> Option<&'static str> {
+        let tool = self.tool.as_deref()?;
+        judgement.enforced().filter(|decided| decided.passes()).find_map(
+            |Decided { call, verdict, .. }| {
+                let mut names =
+                    call.descriptions.iter().filter_map(Description::tool_name).chain(call.name());
+                let mut contracts = call.descriptions.iter().filter_map(Description::contract);
+                if !names.any(|name| name == tool) {
+                    Some("its arguments make it a call of another tool")
+                } else if verdict.factors.is_some_and(|factors| factors.action != Action::Read) {
+                    Some("another policy does not take it for a read")
+                } else {
+                    contracts
+                        .any(|it| !it.preconditions.is_empty())
+                        .then_some("another policy gives it preconditions of its own")
+                }
+            },
+        )
     }
 
     /// Makes a listing ask for its next page.

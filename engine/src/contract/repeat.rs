@@ -20,13 +20,17 @@ impl Case<'_> {
         call: &Call,
         found: &mut Particulars,
     ) -> Result<Option<Uuid>, Halt> {
-        let mut stated = parties
+        let stated = parties
             .iter()
             .filter(|it| it.judges)
             .filter_map(|it| Some((it, it.contract.idempotency.as_ref()?)));
-        let (Some((party, (key, window))), Some(known), Mode::Enforce) =
-            (stated.next(), self.known, self.set.mode)
-        else {
+        // Guardrails come last, and no namespace may put its own key or a shorter window in their place.
+        let (Some((party, (key, _))), Some(window), Some(known), Mode::Enforce) = (
+            stated.clone().next_back(),
+            stated.map(|(_, (_, window))| window).max(),
+            self.known,
+            self.set.mode,
+        ) else {
             return Ok(None);
         };
         found.at = Some(party.description.policy.clone());
@@ -44,7 +48,12 @@ impl Case<'_> {
         let scope = [
             &self.set.workload,
             &party.description.server.name,
-            call.name().unwrap_or_default(),
+            party
+                .description
+                .tool_name()
+                .filter(|name| !name.contains('*'))
+                .or(call.name())
+                .unwrap_or_default(),
             &own,
         ];
         let key = Digest::of_parts(scope.map(str::as_bytes).into_iter().chain(caller));

@@ -10,6 +10,7 @@ use crate::condition::{Condition, ConditionError, Inputs};
 use crate::fault::Fault;
 use crate::needs::Needs;
 use crate::normalize::{Arguments, Description, Json};
+use crate::policy::Protocol;
 use crate::rego::{Input, Module};
 use crate::score::Factors;
 
@@ -168,7 +169,7 @@ impl Hearing<'_> {
         module: &Module,
         factors: Factors,
     ) -> Result<Option<Clause>, ConditionError> {
-        let arguments = match &self.call.arguments {
+        let mut arguments = match &self.call.arguments {
             Arguments::Json(json) | Arguments::Form(json) if module.reads_arguments => json.clone(),
             Arguments::Unread if module.reads_arguments => return Err(ConditionError::NeedsBody),
             Arguments::Ambiguous(_) | Arguments::Opaque(_) if module.reads_arguments => {
@@ -178,9 +179,18 @@ impl Hearing<'_> {
             }
             _ => Json::empty_object(),
         };
-        self.limits
-            .check_values(&arguments)
-            .map_err(|fault| ConditionError::Failed(fault.to_string()))?;
+        let failed = |fault: Fault| ConditionError::Failed(fault.to_string());
+        // Many servers take an argument from the query as well.
+        if module.reads_arguments
+            && arguments.is_object()
+            && self.place.protocol() == Protocol::Http
+            && let Some(query) = self.call.query_of(self.head).map_err(failed)?
+        {
+            let twice =
+                |_| ConditionError::Failed("a field is in both the query and the body".into());
+            arguments = arguments.joined(&query).map_err(twice)?;
+        }
+        self.limits.check_values(&arguments).map_err(failed)?;
         let own = self
             .listing(policy)
             .and_then(|listing| listing.tool.as_ref())

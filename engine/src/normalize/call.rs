@@ -1,13 +1,15 @@
 //! The one shape that REST and MCP calls share.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
 use super::Json;
+use crate::audit::mask;
 use crate::compile::{Compiled, Server, Tool};
-use crate::contract::Contract;
+use crate::contract::{Contract, Shape};
 use crate::fault::Fault;
 use crate::score::Factors;
 
@@ -124,6 +126,17 @@ impl Call {
             .flat_map(|tool| &tool.headers);
         names
             .flat_map(|name| head.headers.get_all(name).into_iter().map(move |value| (name, value)))
+    }
+
+    /// A parameter with a name such as `{token}` is a secret too.
+    pub(crate) fn masked_path<'p>(&self, path: &'p str) -> Cow<'p, str> {
+        let templates = self.descriptions.iter().filter_map(|it| it.tool.as_ref()?.template());
+        let telling = templates.filter(|template| template.names_secret);
+        mask::path(path, telling.flat_map(|template| template.parameters(path)).flatten())
+    }
+
+    pub(crate) fn shapes(&self) -> impl Iterator<Item = &Arc<Shape>> {
+        self.descriptions.iter().filter_map(|description| description.contract()?.shape.as_ref())
     }
 
     /// The first contract that has a description or a version.

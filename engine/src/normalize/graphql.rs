@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use apollo_parser::Parser;
 use apollo_parser::cst::{self, CstNode, Definition, Selection, Value};
+use apollo_parser::{Parser, SyntaxKind};
 use http::Method;
 use http::request::Parts;
 
@@ -23,6 +23,8 @@ pub(super) struct RootField {
     pub operation: Operation,
     pub name: String,
     pub arguments: Json,
+    /// Its request renames some field, at any depth.
+    pub has_aliases: bool,
 }
 
 fn invalid(what: &str) -> Fault {
@@ -94,6 +96,7 @@ struct Found<'a> {
 
 /// One operation's variables and the fragments that it has not used yet.
 struct Document {
+    has_aliases: bool,
     operation: Operation,
     variables: HashMap<String, Json>,
     fragments: HashMap<String, Option<cst::SelectionSet>>,
@@ -166,7 +169,9 @@ impl Found<'_> {
             _ => Operation::Query,
         };
         let variables = self.variables(chosen, &given)?;
-        let mut document = Document { operation, variables, fragments };
+        let has_aliases =
+            tree.document().syntax().descendants().any(|it| it.kind() == SyntaxKind::ALIAS);
+        let mut document = Document { has_aliases, operation, variables, fragments };
         self.add_selections(chosen.selection_set(), &mut document)
     }
 
@@ -228,7 +233,12 @@ impl Found<'_> {
         let text = self.object(arguments.map(|it| (it.name(), it.value())), &document.variables)?;
         let arguments = Json::parse(text.as_bytes(), self.limits.json_depth)?;
         let (operation, name) = (document.operation, name_of(field.name()));
-        self.fields.push(RootField { operation, name, arguments });
+        self.fields.push(RootField {
+            operation,
+            name,
+            arguments,
+            has_aliases: document.has_aliases,
+        });
         Ok(())
     }
 

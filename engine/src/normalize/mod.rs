@@ -36,6 +36,7 @@ pub use self::media::MediaType;
 pub(crate) use self::name::{Outline, alike, fold_case};
 pub use self::origin::{Cluster, Destination, Host, Origin};
 pub use self::overrides::FormWatch;
+pub(crate) use self::overrides::overrides_request;
 pub use self::path::Path;
 pub(crate) use self::path::decode;
 pub(crate) use self::place::Place;
@@ -128,7 +129,12 @@ pub(crate) fn normalize<'a>(
     };
     if wants_upgrade(request.head) {
         let judged = calls.iter_mut().filter(|call| !matches!(call.standing, Standing::Refused(_)));
-        for call in judged.filter(|call| !call.may_upgrade(set.open)) {
+        // What follows an upgrade can be neither shaped nor kept free of credentials.
+        let is_guarded = place.guarded().next().is_some();
+        let is_barred = |call: &Call| {
+            is_guarded || call.shapes().next().is_some() || !call.may_upgrade(set.open)
+        };
+        for call in judged.filter(|call| is_barred(call)) {
             let detail = "This tool cannot switch to another protocol, so use plain requests.";
             call.standing = Standing::Refused(Fault::new(Reason::UpgradeNotAllowed, detail));
         }
@@ -163,12 +169,22 @@ fn graphql_calls(
     limits: &Limits,
 ) -> Result<Vec<Call>, Halt> {
     let fields = graphql::root_fields(request.head, request.whole_body()?, limits)?;
-    let calls = fields.into_iter().map(|graphql::RootField { operation, name, arguments }| {
-        place.guard_arguments(match name.as_str() {
-            "__typename" => place.describe_protocol(),
-            name => place.describe_tool(name, Some(operation), chooser, Arguments::Json(arguments)),
-        })
-    });
+    let calls =
+        fields.into_iter().map(|graphql::RootField { operation, name, arguments, has_aliases }| {
+            let mut call = place.guard_arguments(match name.as_str() {
+                "__typename" => place.describe_protocol(),
+                name => {
+                    place.describe_tool(name, Some(operation), chooser, Arguments::Json(arguments))
+                }
+            });
+            // Shaping knows fields by their names.
+            if has_aliases && call.shapes().any(|shape| shape.hides()) {
+                call.standing = Standing::Refused(Fault::malformed(
+                    "This field cannot be asked for with aliases, so send the request without any.",
+                ));
+            }
+            call
+        });
     Ok(calls.collect())
 }
 

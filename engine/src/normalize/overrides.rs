@@ -22,6 +22,11 @@ fn is_any(name: &str, known: &[&str]) -> bool {
     known.iter().any(|known| alike(name, known))
 }
 
+/// Whether a field or a header of this name can stand in for the method or the path.
+pub(crate) fn overrides_request(name: &str) -> bool {
+    [METHOD_HEADERS, PATH_HEADERS, METHOD_FIELDS].iter().any(|known| is_any(name, known))
+}
+
 pub(super) fn check_head(head: &Parts) -> Result<(), Fault> {
     let other_method = |value: &[u8]| !value.eq_ignore_ascii_case(head.method.as_str().as_bytes());
     let mut headers = head.headers.iter().filter(|(name, _)| name.as_str().starts_with('x'));

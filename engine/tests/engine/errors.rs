@@ -51,7 +51,6 @@ fn the_manifest_and_the_spec() {
             ("POST > GET/POST", "spec.servers[1].tools[2].method", "not an HTTP method"),
             ("/refunds > refunds", "spec.servers[1].tools[2].path", "start with a slash"),
             ("/refunds > '/refunds/:id'", "spec.servers[1].tools[2].path", "takes {name}"),
-            ("DELETE > GET", "spec.servers[1].tools[1].path", "same calls as /customers/{id}"),
         ],
     );
     expect_errors(

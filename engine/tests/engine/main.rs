@@ -4,13 +4,16 @@
 mod approvals;
 mod clauses;
 mod conditions;
+mod contracts;
 mod errors;
 mod escalations;
 mod guardrails;
+mod matching;
 mod mcp;
 mod policies;
 mod postures;
 mod properties;
 mod records;
 mod rest;
+mod shaping;
 mod support;

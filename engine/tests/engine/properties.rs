@@ -115,12 +115,16 @@ fn respelled(value: &Value) -> String {
     }
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig {
+pub fn config() -> ProptestConfig {
+    ProptestConfig {
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()
-    })]
+    }
+}
+
+proptest! {
+    #![proptest_config(config())]
 
     #[test]
     fn raising_factors_or_the_posture_never_softens(

@@ -120,6 +120,11 @@ fn secrets_are_masked_by_shape() {
         ("curl -H 'Authorization: Bearer #'", "curl -H 'Authorization: Bearer [masked]'"),
         ("postgres://app:#@db/orders", "postgres://app:[masked]@db/orders"),
         ("export DB_PASSWORD=# && run", "export DB_PASSWORD=[masked] && run"),
+        ("https://a.test/?sig=#&b=1", "https://a.test/?sig=[masked]&b=1"),
+        (r#"{"passphrase": "my # words"}"#, r#"{"passphrase": "[masked]"}"#),
+        ("Cookie: a=#; b=# && run", "Cookie: [masked] && run"),
+        ("Authorization: token # && run", "Authorization: token [masked] && run"),
+        ("mysql --password # db", "mysql --password [masked] db"),
         ("secret_access_key = #", "secret_access_key = [masked]"),
         ("-----BEGIN PRIVATE KEY-----\n#\ndrop table a", "[masked]drop table a"),
         ("-----BEGIN EC PRIVATE KEY-----\n#\n-----END EC PRIVATE KEY-----\n", "[masked]\n"),
@@ -129,6 +134,16 @@ fn secrets_are_masked_by_shape() {
     }
     let record = auditing().record(&format!("GET http://crm.test/customers/ghp_{filler}"));
     assert_eq!(record["path"], "/customers/[masked]");
+    let record = auditing().record(&format!("GET http://crm.test/customers/ghp%5F{filler}"));
+    assert_eq!(record["path"], "/customers/[masked]");
+    let record =
+        auditing().record(&refund(r#"["--token","abc","-v","X-Api-Key","def","token","ghi"]"#));
+    assert_eq!(
+        record["arguments"],
+        json!(["--token", "[masked]", "-v", "X-Api-Key", "[masked]", "token", "ghi"])
+    );
+    let named = Pod::staging(&[usual("").replace("{id}", "{reset_token}")]);
+    assert_eq!(named.record("GET http://crm.test/customers/a%20b")["path"], "/customers/[masked]");
 }
 
 #[test]

@@ -43,7 +43,7 @@ impl Exchange {
         }
         if engine.keeps_count() {
             let contracts = &self.sidecar.contracts;
-            engine.charge(judgement, &mut contracts.ledger.lock(), Timestamp::now());
+            engine.charge(judgement, false, &mut contracts.ledger.lock(), Timestamp::now());
             contracts.changed.notify_one();
         }
     }

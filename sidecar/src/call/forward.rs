@@ -141,7 +141,7 @@ impl Exchange {
             head.headers.insert(name, value);
         }
         // Of a part of a result, there is no telling what it shows.
-        if !effects.shapes.is_empty() {
+        if !effects.shapes.is_empty() || !effects.guarded.is_empty() {
             head.headers.remove(RANGE);
             head.headers.remove(IF_RANGE);
         }

@@ -9,7 +9,7 @@ use hyper::body::{Body, Frame};
 
 use super::{BoxError, Decoder, ReplyBody};
 use crate::Sidecar;
-use crate::memory::{Reservation, SMALL};
+use crate::memory::{MODEST, Reservation, SMALL};
 
 pub(crate) enum Gathered {
     Whole(Whole),
@@ -34,6 +34,7 @@ impl Whole {
 impl ReplyBody {
     pub async fn gather(mut self, sidecar: &Sidecar, limit: usize) -> Result<Gathered, BoxError> {
         let (mut bytes, mut trailers, mut reservation) = (Vec::new(), None, None);
+        let mut room = SMALL;
         loop {
             let hint = self.size_hint();
             let at_least =
@@ -43,9 +44,9 @@ impl ReplyBody {
                 let frames = StreamBody::new(read.chain(BodyStream::new(self)));
                 return Ok(Gathered::TooLarge(Self::rewritten(frames.boxed_unsync())));
             }
-            if at_least > SMALL && reservation.is_none() {
-                let most = if hint.exact().is_some() { at_least } else { limit };
-                reservation = Some(sidecar.memory.reserve(most).await);
+            if at_least > room {
+                reservation = Some(sidecar.memory.reserve_reply(at_least).await);
+                room = if at_least <= MODEST { MODEST } else { usize::MAX };
                 bytes.reserve(at_least - bytes.len());
             }
             match self.frame().await.transpose()?.map(Frame::into_data) {

@@ -65,7 +65,8 @@ impl Exchange {
             Needs::Earlier(key) => {
                 self.turn = None;
                 self.turn = Some(Box::new(self.sidecar.contracts.repeats.turn(key).await));
-                answers.readings.clear();
+                // The wait can have been long.
+                *answers = Answers::default();
             }
             Needs::Reading(probe) => answers.readings.push(self.read(&probe).await),
             Needs::Definitions(probe) => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use callward_engine::compile::Server;
-use callward_engine::contract::{Probe, result_of, session_of};
+use callward_engine::contract::{Probe, Shape, result_of, session_of};
 use callward_engine::needs::Reading;
 use callward_engine::normalize::{Json, MediaType};
 use futures::TryStreamExt;
@@ -28,6 +28,7 @@ const MOST_PAGES: usize = 100;
 struct Trace {
     decision: Option<Uuid>,
     server: Option<Arc<Server>>,
+    shapes: Vec<Arc<Shape>>,
 }
 
 impl Exchange {
@@ -41,6 +42,11 @@ impl Exchange {
                     .ok_or_else(|| "its result is an error, or has no text".into()),
                 None => Json::parse(&answer, depth).map_err(|_| "its result is not JSON".into()),
             }
+        });
+        let result = result.and_then(|result| {
+            let shaped =
+                trace.shapes.iter().try_fold(result, |result, shape| shape.reading(&result));
+            shaped.ok_or_else(|| "its result could not be shaped".into())
         });
         Reading { probe: probe.key, decision: trace.decision, result }
     }
@@ -87,17 +93,19 @@ impl Exchange {
         let mut judgement = engine
             .judge(&exchange.request(), Timestamp::now())
             .map_err(|_| "it could not be judged")?;
-        if judgement
-            .decided
-            .iter()
-            .any(|decided| decided.call.name() != probe.tool.as_deref() && decided.passes())
-        {
-            return Err("its arguments make it a call of another tool".into());
+        if let Some(objection) = probe.objection(&judgement) {
+            return Err(objection.into());
         }
-        judgement.effects.iter_mut().for_each(|effects| effects.keep_request_only());
+        let shapes = judgement
+            .effects
+            .as_mut()
+            .map(|effects| effects.keep_request_only())
+            .unwrap_or_default();
         exchange.equip(&mut judgement);
+        engine.charge(&mut judgement, true, &mut sidecar.contracts.ledger.lock(), Timestamp::now());
         sidecar.record(&engine, &mut judgement).await;
         *trace = Trace {
+            shapes,
             decision: judgement.decided.first().map(|it| it.id),
             server: judgement.server.clone(),
         };

@@ -6,6 +6,7 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
@@ -65,10 +66,17 @@ pub(crate) struct Turn {
     pub result: Option<Arc<Kept>>,
     /// What to put back if the call is claimed and then never sent.
     unsent: Option<Option<Entry>>,
+    /// The call under way, and its window, which starts again when the call ends.
+    claimed: Option<(Uuid, Duration)>,
     guard: OwnedMutexGuard<()>,
 }
 
 impl Entry {
+    fn unknown((first, window): (Uuid, Duration)) -> Self {
+        let ends = Timestamp::now().checked_add(window).unwrap_or(Timestamp::MAX);
+        Self { first, ends, has_run: false, result: None }
+    }
+
     fn size(&self) -> usize {
         let headers = |kept: &Kept| {
             kept.headers.iter().map(|(name, value)| 64 + name.len() + value.len()).sum::<usize>()
@@ -139,7 +147,14 @@ impl Repeats {
             Some(Entry { first, .. }) => Earlier::Unknown(*first),
         };
         let result = entry.and_then(|entry| entry.result);
-        Turn { repeats: self.clone(), earlier: [(key, earlier)], result, unsent: None, guard }
+        Turn {
+            repeats: self.clone(),
+            earlier: [(key, earlier)],
+            result,
+            unsent: None,
+            claimed: None,
+            guard,
+        }
     }
 }
 
@@ -219,8 +234,8 @@ impl Turn {
             return Err(refusal(format!("The limit of {limit} idempotency keys is reached.")));
         }
         self.unsent = Some(book.entries.get(&key).cloned());
-        let ends = Timestamp::now().checked_add(once.window).unwrap_or(Timestamp::MAX);
-        let entry = Entry { first: decision, ends, has_run: false, result: None };
+        self.claimed = Some((decision, once.window));
+        let entry = Entry::unknown((decision, once.window));
         book.set(key, Some(entry))
             .map_err(|error| refusal(format!("The key cannot be saved: {error:#}.")))
     }
@@ -230,17 +245,17 @@ impl Turn {
     }
 
     /// The call had no effect, so a repeat may run.
-    pub fn release(self) {
+    pub fn release(mut self) {
+        self.claimed = None;
         self.save(None);
     }
 
-    pub fn finish(self, result: Option<Kept>) {
-        let (entry, room) = {
-            let book = self.repeats.0.lock();
-            (book.entries.get(&self.key()).cloned(), book.limits.replay_bytes)
-        };
+    pub fn finish(mut self, result: Option<Kept>) {
+        let room = self.repeats.0.lock().limits.replay_bytes;
         let result = result.filter(|kept| kept.body.len() < room).map(Arc::new);
-        self.save(entry.map(|entry| Entry { has_run: true, result, ..entry }));
+        let entry =
+            self.claimed.take().map(|it| Entry { has_run: true, result, ..Entry::unknown(it) });
+        self.save(entry);
     }
 
     fn save(&self, entry: Option<Entry>) {
@@ -254,6 +269,8 @@ impl Drop for Turn {
     fn drop(&mut self) {
         if let Some(before) = self.unsent.take() {
             self.save(before);
+        } else if let Some(claimed) = self.claimed {
+            self.save(Some(Entry::unknown(claimed)));
         }
         if Arc::strong_count(OwnedMutexGuard::mutex(&self.guard)) == 1 {
             self.repeats.0.lock().turns.remove(&self.key());

@@ -20,8 +20,8 @@ use crate::call::Mishap;
 
 /// An answer to a call that has been pushed out is withheld, if its server shapes any.
 const MOST_AWAITED: usize = 4096;
-/// Past this many calls with one id, no answer to it can be trusted to be shaped right.
-const MOST_NAMESAKES: usize = 8;
+/// Past this many ways of shaping under one id, no answer to it can be trusted to be shaped right.
+const MOST_NAMESAKES: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Awaited(Mutex<Table>);
@@ -90,9 +90,12 @@ impl Awaited {
             let is_contested = call.tap.take().is_some_and(|other| !other.is_closed());
             (call.tap, call.is_swallowed) = ((!is_contested).then_some(tap), false);
             call.unanswered += 1;
-            let shaped = effects
-                .filter(|(it, _)| !it.shapes.is_empty() && call.shaped.len() <= MOST_NAMESAKES);
-            call.shaped.extend(shaped.map(|(effects, mark)| (effects.clone(), mark, true)));
+            if let Some((effects, mark)) = effects.filter(|(it, _)| !it.shapes.is_empty()) {
+                call.shaped.retain(|(other, ..)| other.shapes != effects.shapes);
+                if call.shaped.len() <= MOST_NAMESAKES {
+                    call.shaped.push((effects.clone(), mark, true));
+                }
+            }
         });
         answer
     }
@@ -154,7 +157,8 @@ impl Sidecar {
         let shaped: Vec<_> = shaped.map(|(effects, mark, _)| (effects.clone(), *mark)).collect();
         let (tap, is_swallowed, is_lost) =
             (call.tap.take(), call.is_swallowed, call.shaped.len() > MOST_NAMESAKES);
-        call.unanswered = call.unanswered.saturating_sub(1);
+        // What a stream replays may be an old answer, and then the present one is still to come.
+        call.unanswered = call.unanswered.saturating_sub((!watch.may_replay).into());
         if call.unanswered == 0 {
             call.shaped.iter_mut().for_each(|(.., is_open)| *is_open = false);
         }

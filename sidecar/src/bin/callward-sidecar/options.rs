@@ -22,7 +22,7 @@ pub struct Cli {
 
 #[derive(Args)]
 pub struct Local {
-    /// The policies. All of them apply, and the file is reloaded when it changes
+    /// A file of policies, a folder of them, or - for standard input. All apply, and changes are reloaded
     #[arg(long, value_name = "FILE")]
     pub policy: PathBuf,
     /// development, staging, pre_prod or production. Any other name counts as production
