@@ -89,6 +89,10 @@ impl Condition {
         self.reads.path || self.may_read("call", "params")
     }
 
+    pub fn reads_time(&self) -> bool {
+        self.reads.now
+    }
+
     pub fn reads_arguments(&self) -> bool {
         self.reads.args.is_some()
     }

@@ -22,7 +22,9 @@ impl Case<'_> {
         found: &mut Particulars,
     ) -> Result<(), Halt> {
         let (contract, server) = (&party.contract, &party.description.server);
-        if !self.is_alone && (contract.must_be_alone() || contract.credential != server.credential)
+        let is_timed = contract.timeout.is_some() && server.protocol == Protocol::Mcp;
+        if !self.is_alone
+            && (is_timed || contract.must_be_alone() || contract.credential != server.credential)
         {
             return Err(Fault::new(
                 Reason::BatchRefused,

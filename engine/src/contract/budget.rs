@@ -33,7 +33,7 @@ pub(crate) struct Budget {
     limits: policy::Budget,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Tally {
     pub ends: Option<Timestamp>,
@@ -255,7 +255,8 @@ impl Engine {
     ) {
         for set in [&self.enforced].into_iter().chain(&self.shadow).filter(|set| set.keeps_count) {
             let session = judgement.attempt.session();
-            let mut refusal = None;
+            let is_batch = set.mode == Mode::Enforce && judgement.enforced().nth(1).is_some();
+            let (before, mut refusal) = (is_batch.then(|| ledger.enforced.clone()), None);
             for decided in judgement.decided.iter_mut().filter(|decided| decided.mode == set.mode) {
                 if let Err(fault) = charge(set, decided, (session, is_own), ledger, now) {
                     decided.deny(fault.clone());
@@ -264,6 +265,7 @@ impl Engine {
             }
             if let Some(fault) = refusal.filter(|_| set.mode == Mode::Enforce) {
                 judgement.deny_the_rest(&fault);
+                before.into_iter().for_each(|unspent| ledger.enforced = unspent);
             }
         }
     }

@@ -19,7 +19,7 @@ const DEFINITION_LIFETIME: Duration = Duration::from_secs(10);
 #[serde(default)]
 pub struct Ledger {
     /// By budget. The one with no name counts all that `session` shows.
-    enforced: HashMap<String, Tally>,
+    pub(super) enforced: HashMap<String, Tally>,
     shadow: HashMap<String, Tally>,
     /// When the taint from each policy's untrusted tools ends.
     taints: HashMap<String, Timestamp>,
@@ -96,7 +96,10 @@ impl Ledger {
     }
 
     pub(super) fn note_definition(&mut self, key: u64, pin: String, now: Timestamp) {
-        self.definitions.insert(key, (pin, now));
+        // A list that gives one name two definitions leaves open which is called.
+        let has_twin =
+            self.definitions.get(&key).is_some_and(|(other, seen)| *seen == now && *other != pin);
+        self.definitions.insert(key, (if has_twin { String::new() } else { pin }, now));
     }
 
     pub(super) fn definition(&self, key: u64, now: Timestamp) -> Option<&str> {

@@ -94,7 +94,7 @@ impl Engine {
         calls.find(|call| {
             let hearing =
                 Hearing { set, place, head, call, now, at_best: true, users, ledger: None, limits };
-            !hearing.decide().ok().flatten().is_some_and(|it| it.decision == Decision::Deny)
+            hearing.decide().ok().flatten().is_none_or(|it| it.decision != Decision::Deny)
                 && hearing.user_objection().is_none()
                 && hearing.can_bind()
         })
@@ -282,6 +282,7 @@ impl Case<'_> {
                 )))
                 .into());
             }
+            Some("") => "The server lists this tool twice, with two definitions.".into(),
             Some(seen) => format!(
                 "The tool's definition has changed. Review it, and pin {seen} to accept it."
             ),

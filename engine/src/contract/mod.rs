@@ -120,7 +120,13 @@ impl Contract {
         });
         let idempotency = tool.idempotency.as_deref().map(|written| {
             let key = written.key.as_ref().map(|key| cel("key", key, scope, limits)).transpose()?;
-            Ok::<_, FieldError>((key, time("window", &written.window)?))
+            if key.as_ref().is_some_and(|key| key.reads_time() || key.reads("session")) {
+                return Err(FieldError::new(
+                    "key",
+                    "cannot read now or session, which differ for a repeat",
+                ));
+            }
+            Ok((key, time("window", &written.window)?))
         });
         let compensation = tool.compensation.as_deref().map(|written| {
             Draft::compile(&written.tool, &written.arguments, scope.with("result"), limits)

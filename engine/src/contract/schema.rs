@@ -16,10 +16,12 @@ use crate::policy::FieldError;
 const DEEPEST_REFERENCE: usize = 8;
 const LONGEST_MESSAGE: usize = 300;
 
+type Built = (Value, Validator<JsonText>);
+
 /// Kept as text until its tool is called: most of a large catalogue never is.
 pub(super) struct Schema {
     text: Box<str>,
-    built: OnceLock<Option<Box<(Value, Validator<JsonText>)>>>,
+    built: OnceLock<Option<Box<Built>>>,
 }
 
 impl std::fmt::Debug for Schema {
@@ -47,7 +49,7 @@ impl Schema {
         Ok(Self { text: schema.to_string().into(), built: OnceLock::new() })
     }
 
-    fn built(&self) -> Result<&(Value, Validator<JsonText>), Fault> {
+    fn built(&self) -> Result<&Built, Fault> {
         let built = self.built.get_or_init(|| {
             let schema = serde_json::from_str(&self.text).ok()?;
             build(&schema).ok().map(|validator| Box::new((schema, validator)))

@@ -133,7 +133,7 @@ impl Writer<'_> {
         while let Some(key) = next {
             let start = self.out.len();
             let kept = within.fields.map(|fields| fields.0.get(key));
-            let is_kept = !matches!(kept, Some(None)) && !(is_marked && key == MARK_KEY);
+            let is_kept = !(matches!(kept, Some(None)) || is_marked && key == MARK_KEY);
             let fields = kept.flatten().filter(|fields| !fields.0.is_empty());
             let (is_name, is_count) =
                 (self.shape.secrets && matches!(key, "name" | "key"), key.ends_with("okens"));

@@ -37,6 +37,9 @@ pub struct Verifier {
     trust: Mutex<Trust>,
 }
 
+/// `None` is a request with no token.
+type Identified = Result<Option<Arc<Identity>>, Fault>;
+
 #[derive(Default)]
 struct Trust {
     keys: Vec<(Option<String>, DecodingKey)>,
@@ -133,7 +136,7 @@ impl Verifier {
         (trust.read, trust.is_in_doubt) = (Some(now), false);
     }
 
-    fn identify(&self, head: &Parts, now: Timestamp) -> Result<Option<Arc<Identity>>, Fault> {
+    fn identify(&self, head: &Parts, now: Timestamp) -> Identified {
         let mut tokens = head.headers.get_all(&self.header).into_iter();
         let Some(token) = tokens.next() else { return Ok(None) };
         if tokens.next().is_some() || token.len() > LONGEST_TOKEN {
@@ -209,7 +212,7 @@ impl Identity {
 
 /// What each policy that verifies users makes of one request. A guardrail takes no namespace's word.
 #[derive(Default)]
-pub(crate) struct Users(Vec<(Arc<Compiled>, Result<Option<Arc<Identity>>, Fault>)>);
+pub(crate) struct Users(Vec<(Arc<Compiled>, Identified)>);
 
 impl Users {
     pub fn of(set: &PolicySet, head: &Parts, now: Timestamp) -> Self {
@@ -226,10 +229,7 @@ impl Users {
         })
     }
 
-    fn by(
-        set: &PolicySet,
-        identify: impl Fn(&Verifier) -> Result<Option<Arc<Identity>>, Fault>,
-    ) -> Self {
+    fn by(set: &PolicySet, identify: impl Fn(&Verifier) -> Identified) -> Self {
         let policies = set.policies().take_while(|_| set.has_terms);
         Self(policies.filter_map(|it| Some((it.clone(), identify(it.user.as_ref()?)))).collect())
     }

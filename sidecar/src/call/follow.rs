@@ -93,23 +93,30 @@ impl Follower {
     /// Sends the call, and gets as far as the reply's head.
     pub async fn send(&mut self, trip: Trip) -> Result<Response<ReplyBody>, Mishap> {
         let made = timeout_at(self.deadline, trip.make(&mut self.flight)).await;
-        made.map_err(|_| Mishap::Timeout)?.map_err(|failure| {
-            let effect = match (&failure, self.flight.status) {
-                (Failure::Unsent(_), _) => Effect::None,
-                (Failure::Withheld, Some(status)) if status.is_success() => {
-                    Effect::Done { kept: None, is_success: true }
-                }
-                (Failure::Withheld, Some(status)) => Effect::of_failure(status),
-                _ => Effect::Unknown,
-            };
-            self.settle(effect, || None);
-            failure.into()
-        })
+        made.map_err(|_| Mishap::Timeout)?.map_err(|failure| self.fail(failure))
+    }
+
+    fn fail(&mut self, failure: Failure) -> Mishap {
+        let effect = match (&failure, self.flight.status) {
+            (Failure::Unsent(_), _) => Effect::None,
+            (Failure::Withheld, Some(status)) if status.is_success() => {
+                Effect::Done { kept: None, is_success: true }
+            }
+            (Failure::Withheld, Some(status)) => Effect::of_failure(status),
+            _ => Effect::Unknown,
+        };
+        self.settle(effect, || None);
+        failure.into()
+    }
+
+    /// Lets repeats know now that the outcome is unknown, rather than have them wait.
+    pub fn end_turn(&mut self) {
+        self.turn = None;
     }
 
     pub async fn follow_rest(mut self, trip: Trip) -> Response<ReplyBody> {
         let reply = match self.send(trip).await {
-            Ok(reply) if self.effects.reads_result() => {
+            Ok(reply) if self.has_work_left() || self.effects.reads_result() => {
                 timeout_at(self.deadline, self.read_result(reply))
                     .await
                     .unwrap_or(Err(Mishap::Timeout))
@@ -147,8 +154,7 @@ impl Follower {
         self.sidecar.contracts.taint(&self.effects);
         let Some((mut head, body)) = decoded(reply, limits.event_bytes).map(Response::into_parts)
         else {
-            self.settle(effect(None), || None);
-            return Err(Mishap::Withheld);
+            return Err(self.fail(Failure::Withheld));
         };
         self.prepare_head(&mut head);
         if MediaType::of(&head.headers) == MediaType::EventStream {
@@ -166,7 +172,7 @@ impl Follower {
                     Ok(Response::from_parts(head, body))
                 };
             }
-            Err(error) => return Err(Mishap::Failed(format!("its reply broke off: {error}"))),
+            Err(error) => return Err(self.fail(error.into())),
         };
         let raw = whole.bytes.clone();
         let has_room =

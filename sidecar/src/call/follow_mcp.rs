@@ -119,6 +119,7 @@ impl Follower {
             };
         }
         drop(pipe);
+        self.end_turn();
         if !is_answered && call.is_resumable && self.has_work_left() {
             self.await_elsewhere(call).await;
         } else {

@@ -42,6 +42,7 @@ use self::intake::Intake;
 pub(crate) use self::mishap::Mishap;
 pub(crate) use self::reply_body::{BoxError, ReplyBody};
 pub(crate) use self::request_body::RequestBody;
+pub(crate) use self::trip::Failure;
 use crate::Sidecar;
 use crate::contract::Turn;
 use crate::mcp::Session;

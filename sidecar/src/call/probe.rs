@@ -53,7 +53,7 @@ impl Exchange {
 
     /// Notes each definition in the ledger. What cannot be listed stays unknown, and is denied.
     pub(super) async fn list_tools(&self, mut probe: Probe) {
-        let (limits, patience) = (&self.sidecar.limits, probe.timeout);
+        let (limits, patience, now) = (&self.sidecar.limits, probe.timeout, Timestamp::now());
         let pages = async {
             for _ in 0..MOST_PAGES {
                 let mut trace = Trace::default();
@@ -65,7 +65,7 @@ impl Exchange {
                         &server,
                         &tool,
                         &mut self.sidecar.contracts.ledger.lock(),
-                        Timestamp::now(),
+                        now,
                     );
                 }
                 probe.turn_to(&page.get("nextCursor").filter(|cursor| !cursor.is_null())?);

@@ -4,7 +4,7 @@ use callward_engine::fault::Reason;
 use callward_engine::labels::Decision;
 use callward_engine::normalize::mcp::Message;
 use callward_engine::{Decided, Judgement};
-use http::header::{CONTENT_TYPE, RETRY_AFTER, WARNING};
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use serde::Serialize;
 use serde_json::json;
@@ -49,6 +49,13 @@ impl<'a> From<&'a Decided> for Fields<'a> {
     }
 }
 
+impl Fields<'_> {
+    fn sentence(&self) -> String {
+        let Self { detail, decision, reason, id, .. } = self;
+        format!("{detail} (decision: {decision}, reason: {reason}, id: {id})")
+    }
+}
+
 pub(super) fn reply(
     judgement: &Judgement,
     request: &HeaderMap,
@@ -67,7 +74,9 @@ pub(super) fn reply(
     let mut response = match (json_rpc(judgement, is_stateless), prescribed) {
         (Some(answer), Some((status, _))) => respond(status, JSON, answer),
         (Some(answer), None) => deliver(answer, session),
-        (None, _) => problem(cause.into()),
+        (None, _) => {
+            problem(cause.into(), judgement.server.as_ref().is_some_and(|it| it.is_kubernetes()))
+        }
     };
     let may_retry = cause.verdict.decision == Decision::Escalate
         || matches!(
@@ -77,15 +86,6 @@ pub(super) fn reply(
     let usual = if cause.verdict.reason() == Reason::Overloaded { 1 } else { 30 };
     if let Some(seconds) = cause.verdict.retry_after().or(may_retry.then_some(usual)) {
         response.headers_mut().insert(RETRY_AFTER, seconds.into());
-    }
-    // Of a refusal that is not the API server's own, kubectl prints only this.
-    if judgement.server.as_ref().is_some_and(|server| server.is_kubernetes()) {
-        let text = cause
-            .detail()
-            .replace(|letter| !matches!(letter, ' '..='~') || "\"\\".contains(letter), " ");
-        response
-            .headers_mut()
-            .extend(format!("299 - \"{text}\"").try_into().map(|it| (WARNING, it)));
     }
     stamp(&mut response, Some((cause.verdict.decision, cause.id)));
     response
@@ -123,10 +123,7 @@ fn json_rpc(judgement: &Judgement, is_stateless: bool) -> Option<String> {
 /// A tool's refusal is a result and not an error, because clients show results to the model.
 fn answer(message: &Message, fields: Fields, is_stateless: bool) -> Option<String> {
     let id = message.id.as_ref()?.text();
-    let text = format!(
-        "{} (decision: {}, reason: {}, id: {})",
-        fields.detail, fields.decision, fields.reason, fields.id
-    );
+    let text = fields.sentence();
     let prescribed = prescribed_error(fields.reason, is_stateless);
     let (key, value) = if message.is_tool_call() && prescribed.is_none() {
         let content = [json!({"type": "text", "text": text})];
@@ -141,7 +138,7 @@ fn answer(message: &Message, fields: Fields, is_stateless: bool) -> Option<Strin
     Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"{key}":{value}}}"#))
 }
 
-fn problem(fields: Fields) -> Response<ReplyBody> {
+fn problem(fields: Fields, is_kubernetes: bool) -> Response<ReplyBody> {
     #[derive(Serialize)]
     struct Problem<'a> {
         title: Option<&'static str>,
@@ -160,6 +157,12 @@ fn problem(fields: Fields) -> Response<ReplyBody> {
         | Reason::TooManyDenials => StatusCode::TOO_MANY_REQUESTS,
         _ => StatusCode::FORBIDDEN,
     };
+    // Kubernetes clients show the words of no other kind of refusal.
+    if is_kubernetes {
+        let reason = status.canonical_reason().map(|it| it.replace(' ', ""));
+        let refusal = json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": status.as_u16(), "reason": reason, "message": fields.sentence()});
+        return respond(status, JSON, refusal.to_string());
+    }
     let problem = Problem { title: status.canonical_reason(), status: status.as_u16(), fields };
     respond(status, PROBLEM, serde_json::to_string(&problem).unwrap_or_default())
 }

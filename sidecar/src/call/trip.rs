@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use callward_engine::compile::Server;
+use callward_engine::fault::Fault;
 use callward_engine::normalize::Origin;
 use http::header::HOST;
 use http::request::Parts;
 use http::{HeaderValue, Request, Response, StatusCode, Version};
 
 use super::flight::Flight;
-use super::{ReplyBody, RequestBody};
+use super::{BoxError, ReplyBody, RequestBody};
 use crate::Sidecar;
 use crate::contract::Scrubber;
 use crate::mcp::Rewriter;
@@ -70,6 +71,17 @@ pub(crate) enum Failure {
     Withheld,
 }
 
+/// Of reading a reply. A fault says that it could not be decompressed within the limit.
+impl From<BoxError> for Failure {
+    fn from(error: BoxError) -> Self {
+        if error.is::<Fault>() {
+            Self::Withheld
+        } else {
+            Self::Broken(format!("its reply broke off: {error}"))
+        }
+    }
+}
+
 impl Trip {
     pub async fn make(self, flight: &mut Flight) -> Result<Response<ReplyBody>, Failure> {
         let Sidecar { upstreams, metrics, .. } = &*self.sidecar;
@@ -95,9 +107,7 @@ impl Trip {
             response = scrubber.apply(response).ok_or(Failure::Withheld)?;
         }
         match self.rewriter {
-            Some(rewriter) => {
-                Box::pin(rewriter.apply(response)).await.map_err(|_| Failure::Withheld)
-            }
+            Some(rewriter) => Box::pin(rewriter.apply(response)).await,
             None => Ok(response),
         }
     }

@@ -17,7 +17,7 @@ use callward_engine::normalize::mcp::Intent;
 use callward_engine::normalize::{MediaType, Origin};
 use http::header::{CONTENT_LENGTH, ETAG};
 use http::request::Parts;
-use http::{Method, Response};
+use http::{Method, Response, StatusCode};
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 
@@ -28,9 +28,7 @@ use self::listing::Unreadable;
 pub(crate) use self::progress::{Progress, event};
 pub(crate) use self::sessions::{Session, Sessions};
 use crate::Sidecar;
-use crate::call::{Gathered, ReplyBody, decoded};
-
-const UNREADABLE: &str = "its reply could not be checked, so it was withheld";
+use crate::call::{Failure, Gathered, ReplyBody, decoded};
 
 pub(crate) struct Rewriter {
     sidecar: Arc<Sidecar>,
@@ -69,35 +67,31 @@ impl Rewriter {
         })
     }
 
-    pub async fn apply(
-        self,
-        reply: Response<ReplyBody>,
-    ) -> Result<Response<ReplyBody>, &'static str> {
+    pub async fn apply(self, reply: Response<ReplyBody>) -> Result<Response<ReplyBody>, Failure> {
         let is_stream = MediaType::of(reply.headers()) == MediaType::EventStream;
-        let is_success = reply.status().is_success();
+        // A 202 only says that the answer comes on a stream, and in any words.
+        let is_success = reply.status().is_success() && reply.status() != StatusCode::ACCEPTED;
         if !is_stream && (self.head.method == Method::GET || !is_success && self.channel.is_none())
         {
             return Ok(reply);
         }
         let (mut head, body) =
-            decoded(reply, self.sidecar.limits.event_bytes).ok_or(UNREADABLE)?.into_parts();
+            decoded(reply, self.sidecar.limits.event_bytes).ok_or(Failure::Withheld)?.into_parts();
         for stale in [CONTENT_LENGTH, ETAG] {
             head.headers.remove(stale);
         }
         if is_stream {
             return Ok(Response::from_parts(head, self.rewrite_stream(body)));
         }
-        let body = match body
-            .gather(&self.sidecar, self.sidecar.limits.event_bytes)
-            .await
-            .map_err(|_| UNREADABLE)?
-        {
-            Gathered::TooLarge(_) if self.lists || self.is_strict() => return Err(UNREADABLE),
+        let body = match body.gather(&self.sidecar, self.sidecar.limits.event_bytes).await? {
+            Gathered::TooLarge(_) if self.lists || self.is_strict() => {
+                return Err(Failure::Withheld);
+            }
             Gathered::TooLarge(body) => body,
             Gathered::Whole(whole) => match self.rewrite(&String::from_utf8_lossy(&whole.bytes)) {
                 Ok(Treated::Replaced(text)) => ReplyBody::whole(text),
                 Ok(Treated::Nothing) => ReplyBody::empty(),
-                Err(Unreadable) if is_success => return Err(UNREADABLE),
+                Err(Unreadable) if is_success => return Err(Failure::Withheld),
                 Ok(Treated::AsItIs) | Err(Unreadable) => whole.into_body(),
             },
         };

@@ -55,7 +55,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
             (Some(InPod::Setup { uid, loopback_port, state_dir }), _) => {
                 pod::set_up(uid, loopback_port, &state_dir)
             }
-            (Some(InPod::Pod(options)), _) => run_in_pod(options, stop).await,
+            (Some(InPod::Pod(options)), _) => run_in_pod(*options, stop).await,
             (None, local) => run_locally(local.context("--policy is required")?, stop).await,
         }
     });

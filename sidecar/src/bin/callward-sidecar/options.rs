@@ -64,7 +64,7 @@ pub enum InPod {
         state_dir: PathBuf,
     },
     #[command(hide = true)]
-    Pod(Pod),
+    Pod(Box<Pod>),
 }
 
 #[derive(Args)]
