@@ -180,6 +180,16 @@ def test_a_path_parameter_is_checked_and_never_set(start, server):
     assert [arrival.target for arrival in server.arrivals] == ["/api/get/acme"]
 
 
+@rest_only
+def test_a_graphql_argument_is_checked_and_never_set(start, server):
+    graphql = {"protocol": "graphql", "url": f"{server.origin}/api/graphql"}
+    agent = start(servers=[server.declaration() | graphql | {"tools": [tool("deals", "read", bind=TENANT)]}])
+    queries = ['{ deals(tenant: "globex") { id } }', "{ deals { id } }", '{ deals(tenant: "acme") { id } }']
+    told = [agent.call("graphql", query=query) for query in queries]
+    assert [one.reply.headers["Callward-Decision"] for one in told] == ["deny", "deny", "allow"]
+    assert server.arguments("graphql") == [{"query": queries[-1]}]
+
+
 def test_the_contracts_of_several_policies_all_apply(start, server):
     server.answers["add"] = {"id": 1, "contact": "ada@example.com", "margin": 3}
     other = tool("add", arguments={"required": ["due"]}, result={"redact": ["pii"]})

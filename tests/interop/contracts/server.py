@@ -153,6 +153,9 @@ class Handler(BaseHTTPRequestHandler):
 
     do_GET = do_POST = do_PUT = do_DELETE = serve
 
+    def log_message(self, format: str, *arguments: object) -> None:
+        """`arrivals` is the log."""
+
     def serve_rest(self, body: bytes) -> None:
         url = urlsplit(self.path)
         is_json = self.headers.get_content_type() == JSON
