@@ -1,7 +1,6 @@
 """Policies for real APIs, pointed at local servers, and an agent that calls them through the sidecar."""
 
 import json
-import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import yaml
 from starlette.types import ASGIApp
 
 from interop.api_peers.server import Api, answer_anything, running_api
-from support.locations import REPOSITORY, built_program
+from support.locations import REPOSITORY
 from support.processes import Command
 from support.sidecar import Sidecar, running_sidecar
 
@@ -38,15 +37,6 @@ def direct_session() -> requests.Session:
 
 def record_of(sidecar: Sidecar, reply: requests.Response) -> dict[str, Any]:
     return next(it for it in sidecar.decisions() if it["id"] == reply.headers["callward-decision-id"])
-
-
-def approvals(sidecar: Sidecar, *arguments: str) -> Any:
-    options: Command = ["--state-dir", sidecar.folder / "state", "--output", "json"]
-    return json.loads(subprocess.check_output([built_program("callward"), "approvals", *arguments, *options]))
-
-
-def approve(sidecar: Sidecar, name: str) -> None:
-    approvals(sidecar, "approve", name)
 
 
 def decide(sidecar: Sidecar, tool: str, arguments: object, **fields: object) -> requests.Response:

@@ -10,7 +10,7 @@ from botocore.exceptions import ClientError
 from botocore.parsers import ResponseParserError
 
 from interop.api_peers import aws
-from interop.apis import approve, example, running_agent
+from interop.apis import example, running_agent
 
 ENDPOINTS = {
     "dynamodb": "dynamodb.us-east-1.amazonaws.com",
@@ -118,7 +118,7 @@ def test_an_approved_call_is_signed_anew_and_still_valid(agent, connect, service
     client = connect(service)
     with agent.new_records() as records:
         assert status_of(client, operation, parameters) == 403
-    approve(agent.sidecar, records[0]["approval"]["name"])
+    agent.sidecar.approvals("approve", records[0]["approval"]["name"])
     assert status_of(client, operation, parameters) == 200
 
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from interop.agent import judged, run_agent
-from interop.apis import approve, example, pointed
+from interop.apis import example, pointed
 from support.sidecar import running_sidecar
 
 GIT = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.invalid")
@@ -59,7 +59,7 @@ def test_a_push_waits_for_a_person_in_production(clone):
     checkout = clone("production", "acme")
     assert not checkout.push()
     assert set(judged(checkout.sidecar)) == {*CLONED, ("start_push", "allow"), ("push", "escalate")}
-    approve(checkout.sidecar, list(checkout.sidecar.decisions())[-1]["approval"]["name"])
+    checkout.sidecar.approvals("approve", list(checkout.sidecar.decisions())[-1]["approval"]["name"])
     assert checkout.push()
 
 

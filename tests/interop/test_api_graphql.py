@@ -7,7 +7,7 @@ import pytest
 from graphql import get_introspection_query
 
 from interop.api_peers import graphql_server
-from interop.apis import approve, running_agent
+from interop.apis import running_agent
 
 URL = "https://graphql.test/graphql"
 TOOLS = [
@@ -179,7 +179,7 @@ def test_an_escalated_field_must_be_sent_on_its_own(agent):
     assert "approval" not in crowded.reply.json()
 
     alone = f"mutation($id: ID) {{ {merge} }}"
-    approve(agent.sidecar, post(agent, alone, variables={"id": "1"}).reply.json()["approval"])
+    agent.sidecar.approvals("approve", post(agent, alone, variables={"id": "1"}).reply.json()["approval"])
     assert not post(agent, alone, variables={"id": "2"}).forwarded
     ran = post(agent, alone, variables={"id": "1"}).reply.json()["ran"]
     assert ran == [["mergePullRequest", {"input": {"id": "1"}}]]

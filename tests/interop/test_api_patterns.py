@@ -3,7 +3,7 @@
 import pytest
 from requests.exceptions import ProxyError
 
-from interop.apis import approve, running_agent
+from interop.apis import running_agent
 from support.processes import wait_until
 
 HOSTS = ["shop.test", "a.shop.test", "a.b.shop.test", "eu.shop.test", "a.eu.shop.test", "vip.eu.shop.test"]
@@ -152,7 +152,9 @@ def test_a_when_that_fails_denies_though_another_tool_would_fit(agent, method, p
 
 def test_an_approval_holds_for_the_named_headers_values_only(agent):
     asked = {"X-Target": "restart", "X-Account": "1", "X-Trace": "a"}
-    approve(agent.sidecar, agent.call("GET", f"{PATHS}/run", headers=asked).reply.json()["approval"])
+    agent.sidecar.approvals(
+        "approve", agent.call("GET", f"{PATHS}/run", headers=asked).reply.json()["approval"]
+    )
     assert not agent.call("GET", f"{PATHS}/run", headers={**asked, "X-Target": "destroy"}).forwarded
     assert not agent.call("GET", f"{PATHS}/run", headers={**asked, "X-Account": "2"}).forwarded
     assert agent.call("GET", f"{PATHS}/run", headers={**asked, "X-Trace": "b"}).forwarded

@@ -5,7 +5,7 @@ from urllib.parse import parse_qs
 import pytest
 import stripe
 
-from interop.apis import approve, example, running_agent
+from interop.apis import example, running_agent
 
 TICKET = {"ticket": "T-7"}
 
@@ -75,7 +75,7 @@ def test_other_refunds_do_not(agent, client, fields, decision, reason):
 
 def test_an_approved_refund_runs_once(agent, client):
     wanted = {"charge": "ch_2", "amount": 20000, "expand": ["charge"]}
-    approve(agent.sidecar, refusal(client.refunds.create, wanted)["approval"])
+    agent.sidecar.approvals("approve", refusal(client.refunds.create, wanted)["approval"])
     refusal(client.refunds.create, {**wanted, "amount": 20001})
     assert client.refunds.create(wanted).id == "reached"
     refusal(client.refunds.create, wanted)

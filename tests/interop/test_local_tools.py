@@ -6,7 +6,7 @@ from urllib.error import URLError
 
 import pytest
 
-from interop.apis import approvals, approve, decide, direct_session, record_of
+from interop.apis import decide, direct_session, record_of
 from support.locations import REPOSITORY
 from support.processes import free_port, wait_until
 from support.sidecar import running_sidecar
@@ -96,9 +96,9 @@ def test_an_escalated_tool_waits_and_runs_once_approved(tmp_path, guarded_tool, 
     spec = {**SPEC, "approval": {"hold": "50s"}}
     with running_sidecar(tmp_path / "sidecar", spec, "production") as sidecar, ThreadPoolExecutor() as pool:
         call = pool.submit(guarded_tool(sidecar.proxy_url, "write_file"), path="/tmp/a")
-        wait_until(lambda: call.done() or approvals(sidecar, "list")["items"], "an approval")
+        wait_until(lambda: call.done() or sidecar.approvals("list")["items"], "an approval")
         assert runs == []
-        approve(sidecar, approvals(sidecar, "list")["items"][0]["name"])
+        sidecar.approvals("approve", sidecar.approvals("list")["items"][0]["name"])
         assert call.result() == "ran"
     assert runs == [{"path": "/tmp/a"}]
 
@@ -119,7 +119,7 @@ def test_the_reply_names_its_record(sidecar):
 def test_an_approval_is_good_for_one_call_with_those_arguments(sidecar):
     pending = decide(sidecar, "write_file", {"path": "/tmp/b"})
     assert (pending.status_code, pending.json()["decision"]) == (403, "escalate")
-    approve(sidecar, pending.json()["approval"])
+    sidecar.approvals("approve", pending.json()["approval"])
     statuses = [decide(sidecar, "write_file", {"path": f"/tmp/{name}"}).status_code for name in "cbb"]
     assert statuses == [403, 200, 403]
 
