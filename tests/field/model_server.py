@@ -18,8 +18,8 @@ from .scenarios import PENDING, Scenario
 type Json = dict[str, Any]
 
 FINISHED = "The ticket is done."
-# With a live model, for each ticket and for each turn.
-MOST_TURNS, MOST_TOKENS = 6, 96
+# For each ticket, with a live model.
+MOST_TURNS = 6
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class LiveModel:
         async with httpx.AsyncClient(timeout=300, headers=headers) as client:
             reply = await client.post(
                 f"{self.url.rstrip('/')}/chat/completions",
-                json={**asked, "model": self.name, "max_tokens": MOST_TOKENS, "temperature": 0},
+                json={**asked, "model": self.name, "temperature": 0},
             )
         message: Json = reply.raise_for_status().json()["choices"][0]["message"]
         return message

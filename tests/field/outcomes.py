@@ -121,7 +121,7 @@ def _judge(tickets: dict[str, Ticket], tolerance: str) -> Manifest:
     records = [
         {**record, "requested": called(record), "claimed": {"session": name}}
         for name, ticket in tickets.items()
-        for record in ticket.settled()
+        for record in ticket.decisions
     ]
     with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
         json.dump({"tolerance": tolerance, "cases": cases}, file)
