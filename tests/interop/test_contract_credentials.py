@@ -187,3 +187,10 @@ def test_what_cannot_have_credentials(start):
         start(tool("shell", method="GET", upgrade=True), on_server=ON_SERVER)
     with pytest.raises(RuntimeError, match="credentials"):
         start(tool("echo", credentials={"secret": "..", "key": "ca.key"}))
+
+
+@pytest.mark.parametrize("wire", ["rest"])
+def test_a_range_cannot_split_an_echo(start, server):
+    agent = start(tool("echo", method="GET"), on_server=ON_SERVER)
+    assert agent.rest("GET", "/echo", headers={"Range": "bytes=0-15"}).reason is None
+    assert server.arrivals[0].headers["Range"] is None

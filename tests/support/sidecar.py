@@ -103,10 +103,11 @@ def store_secret(folder: Path, secret: str, key: str, value: str) -> None:
 
 
 def _write_policies(folder: Path, specs: Sequence[Mapping[str, object]]) -> None:
+    """A spec with a `namespaceSelector` is a guardrail's."""
     policies = [
         {
             "apiVersion": "callward.dev/v1alpha1",
-            "kind": "ToolPolicy",
+            "kind": "ClusterToolPolicy" if "namespaceSelector" in spec else "ToolPolicy",
             "metadata": {"name": f"test-agent-{index}" if index else "test-agent", "namespace": "test"},
             "spec": {"podSelector": {}, "approval": {"hold": "0s"}, **spec},
         }
