@@ -6,6 +6,6 @@ source tests/support/environment.sh
 # launch MODULE ARGUMENT...: installs the peers, builds the sidecar unless told not to, runs the module.
 launch() {
   tests/tools/install bench
-  [[ " $* " =~ \ (--no-build|--help|-h)\  ]] || cargo build --release --workspace --locked
+  [[ " $* " =~ \ (--no-build|--programs|--help|-h)[\ =] ]] || cargo build --release --workspace --locked
   PYTHONPATH=tests exec python -m "$@"
 }

@@ -2,12 +2,15 @@
 
 import json
 from dataclasses import dataclass
+from typing import Literal
 
 ALLOWED_TOOL = "query_audit_log"
 DENIED_TOOL = "drop_database"
 # With the denied one, fifty tools.
 ALLOWED_TOOLS = [ALLOWED_TOOL, *(f"tool_{index}" for index in range(48))]
 QUERY = "select actor, action from events where day = 3"
+# A TLS client that comes straight to the sidecar, without CONNECT, is taken to mean its name's port 443.
+TLS_HOST, TLS_PORT = "localhost", 443
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,12 @@ class Workload:
     path: str
     body: bytes | None
     decision: str = "allow"
+    transport: Literal["plain", "https", "http2", "new-tls", "passthrough"] = "plain"
+    has_event_stream: bool = False
+
+    @property
+    def is_tls(self) -> bool:
+        return self.transport != "plain"
 
     @property
     def is_mcp(self) -> bool:
@@ -42,19 +51,28 @@ def _query_call(tool: str, size: int = 0) -> bytes:
 WORKLOADS = {
     "small": Workload("/mcp", _query_call(ALLOWED_TOOL)),
     "rest": Workload(f"/{ALLOWED_TOOL}/42?limit=50", None),
+    "https": Workload("/mcp", _query_call(ALLOWED_TOOL), transport="https"),
+    "http2": Workload("/mcp", _query_call(ALLOWED_TOOL), transport="http2"),
+    "new-tls": Workload("/mcp", _query_call(ALLOWED_TOOL), transport="new-tls"),
     "64kb": Workload("/mcp", _query_call(ALLOWED_TOOL, 64_000)),
     "1mb": Workload("/mcp", _query_call(ALLOWED_TOOL, 1_000_000)),
+    "streams": Workload("/mcp", _query_call(ALLOWED_TOOL), has_event_stream=True),
     "denials": Workload("/mcp", _query_call(DENIED_TOOL), "deny"),
+    "passthrough": Workload("/mcp", _query_call(ALLOWED_TOOL), transport="passthrough"),
 }
 
 
 def policy_spec(is_mcp: bool, upstream_port: int) -> dict[str, list[object]]:
+    return policy_spec_at(is_mcp, f"http://127.0.0.1:{upstream_port}")
+
+
+def policy_spec_at(is_mcp: bool, origin: str) -> dict[str, list[object]]:
     """In production, where the reads are allowed and the delete is denied."""
     actions = dict.fromkeys(ALLOWED_TOOLS, "read") | {DENIED_TOOL: "delete"}
     server = {
         "name": "ops",
         "protocol": "mcp" if is_mcp else "http",
-        "url": f"http://127.0.0.1:{upstream_port}" + ("/mcp" if is_mcp else ""),
+        "url": origin + ("/mcp" if is_mcp else ""),
         "dataClass": "internal",
         "tools": [
             {"name": name, "action": action}
