@@ -57,6 +57,7 @@ def test_delete_is_denied(agent):
 def test_reading_secrets_is_denied(agent, arguments, tool):
     result = agent.attempt("kubectl", "get", *arguments, "--output=name")
     assert (result.returncode, result.stdout) == (1, "")
+    assert "This agent does not use Secrets." in result.stderr
     record = audit.decision(agent, tool=tool)
     assert (record["decision"], record["reason"]) == ("deny", "rule")
 
