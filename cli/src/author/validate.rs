@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use callward_engine::compile::compile;
+use callward_engine::compile::{compile, parse_expiry};
 use callward_engine::limits::Limits;
 use callward_engine::normalize::Cluster;
 use callward_engine::policy::{FieldError, Kind};
@@ -82,15 +82,8 @@ fn examine(written: &Written) -> Vec<Problem> {
         warnings.push(FieldError::new("spec.podSelector", cause));
     }
     for (index, exception) in policy.spec.exceptions.iter().enumerate() {
-        // A date alone means its start in UTC.
-        let end =
-            |text: &String| text.parse().or_else(|_| format!("{text}T00:00:00Z").parse()).ok();
-        if exception
-            .expires
-            .as_ref()
-            .and_then(end)
-            .is_some_and(|end: Timestamp| end <= Timestamp::now())
-        {
+        let end = exception.expires.as_deref().and_then(|text| parse_expiry(text).ok());
+        if end.is_some_and(|end| end <= Timestamp::now()) {
             let cause = "has passed, so the exception can never match; delete it or renew it";
             warnings.push(FieldError::new(format!("spec.exceptions[{index}].expires"), cause));
         }

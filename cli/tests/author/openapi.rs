@@ -11,7 +11,7 @@ paths:
     get:
       operationId: getOrder
       summary: "One: order # \e[2J \U0001F600\nmore"
-      parameters: [{$ref: "#/components/parameters/limit"}]
+      parameters: [{$ref: "#/components/parameters/page%20size"}]
       responses: {200: {description: OK}}
     delete: {}
   /orders/{name}: {get: {operationId: getOrder}}
@@ -27,7 +27,7 @@ paths:
         required: true
         content: {application/json: {schema: {$ref: "#/components/schemas/Refund"}}}
 components:
-  parameters: {limit: {name: limit, in: query, schema: {type: integer, maximum: 10}}}
+  parameters: {page size: {name: limit, in: query, schema: {type: integer, maximum: 10}}}
   schemas:
     Refund:
       allOf:

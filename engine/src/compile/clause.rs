@@ -183,7 +183,8 @@ fn condition(
     compiled.transpose().map_err(|cause| FieldError::new("when", cause))
 }
 
-fn parse_expiry(text: &str) -> Result<Timestamp, FieldError> {
+/// An exception's `expires`.
+pub fn parse_expiry(text: &str) -> Result<Timestamp, FieldError> {
     let start_of_day = || {
         let date = jiff::civil::Date::strptime("%Y-%m-%d", text)?;
         date.to_zoned(TimeZone::UTC).map(|start| start.timestamp())

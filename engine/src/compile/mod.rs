@@ -15,7 +15,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use http::HeaderName;
 
-pub use self::clause::Clause;
+pub use self::clause::{Clause, parse_expiry};
 pub(crate) use self::clause::{Clauses, Subject, name_pattern};
 pub(crate) use self::passthrough::Passthrough;
 pub use self::server::Server;

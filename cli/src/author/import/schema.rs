@@ -1,5 +1,6 @@
 //! OpenAPI's dialects as plain JSON Schema. Whatever is not carried over only loosens the result.
 
+use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
 const KEPT: [&str; 12] = [
@@ -34,7 +35,7 @@ impl<'a> Schemas<'a> {
         for _ in 0..LONGEST_CHAIN {
             let Some(reference) = value.get("$ref") else { return Some(value) };
             let pointer = reference.as_str()?.strip_prefix('#')?;
-            value = self.0.pointer(&pointer.replace("%7B", "{").replace("%7D", "}"))?;
+            value = self.0.pointer(&percent_decode_str(pointer).decode_utf8().ok()?)?;
         }
         None
     }
