@@ -1,23 +1,22 @@
-import shutil
-
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from console.agent import running_agent
+from console.browser import checked_page, launch
 from console.program import running_console
 
 expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="session")
-def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "chromium is not on PATH: run tests/tools/install"
-    only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+def driver():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=chromium, args=[only_loopback, "--no-proxy-server", "--disable-quic"]
-        )
+        yield playwright
+
+
+@pytest.fixture(scope="session")
+def browser(driver):
+    return launch(driver)
 
 
 @pytest.fixture
@@ -34,18 +33,12 @@ def agent(tmp_path, approval):
 
 @pytest.fixture
 def console(tmp_path, agent):
-    arguments = ["console", "--no-open", "--state-dir", agent.state_dir]
+    arguments = ["console", "--no-open", "--state-dir", agent.state_dir, "--audit-file", agent.audit_file]
     with running_console(arguments, tmp_path / "console.log") as running:
         yield running
 
 
 @pytest.fixture
 def page(browser):
-    """Fails its test if a script throws or the Content-Security-Policy has to step in."""
-    faults = []
-    with browser.new_context() as context:
-        page = context.new_page()
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        yield page
-    assert faults == []
+    with checked_page(browser) as opened:
+        yield opened

@@ -56,6 +56,10 @@ def test_only_the_secret_from_the_consoles_own_origin_reads_or_answers(agent, co
     ]:
         assert send(console, "GET", "/api/queue", **headers)[0] == status
         assert send(console, "POST", "/api/answer", ballot, **headers)[0] == status
+        assert send(console, "POST", "/api/trail", {"decisions": {"filter": {}}}, **headers)[0] == status
+    for question in [{"counts": {"filter": {}, "stepMinutes": 0}}, {"story": {"id": "a" * 20_000}}]:
+        status, why, _ = send(console, "POST", "/api/trail", question, Authorization=secret)
+        assert (status, why.partition(":")[0]) == (409, "the request is unreadable")
     assert send(console, "POST", "/api/answer", undated, Authorization=secret)[0] == 409
     assert "votes" not in agent.approvals()[0].read_text()
 

@@ -1,24 +1,18 @@
 import getpass
 import json
 import os
+import re
+import signal
+import subprocess
 
 import pytest
 from playwright.sync_api import expect
 
+from console.agent import on_behalf_of
+from console.browser import button, tab_to
 from console.program import running_console
+from support.locations import built_program
 from support.processes import wait_until
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def tab_to(page, target):
-    for _ in range(20):
-        page.keyboard.press("Tab")
-        if target.evaluate("target => target === document.activeElement"):
-            return
-    pytest.fail(f"Tab never reaches {target}")
 
 
 def test_a_click_on_approve_completes_the_held_call(page, agent, console):
@@ -40,11 +34,33 @@ def test_a_click_on_approve_completes_the_held_call(page, agent, console):
 def test_a_click_on_reject_tells_the_agent_why(page, agent, console):
     call = agent.ask("refund")
     console.open_oldest_call(page)
-    page.get_by_label("Reason").fill("It was refunded yesterday.")
+    page.get_by_role("textbox", name="Reason").fill("It was refunded yesterday.")
     button(page, "Reject").click()
     status, body = call.result()
     assert status == 403
     assert "It was refunded yesterday." in body
+
+
+def test_an_approver_sees_what_the_contract_adds_and_only_where_there_is_one(page, agent, console):
+    agent.ask("credit", '{"amount":5}', **on_behalf_of("user-7"), **{"x-tenant": "<b>north</b>"})
+    [file] = agent.approvals()
+    agent.ask("refund")
+    show = [built_program("callward"), "approvals", "show", file.stem, "--state-dir", agent.state_dir]
+    printed = subprocess.check_output(show, text=True)
+    console.open_oldest_call(page)
+    for part, label, text in [
+        ("#description", "Purpose", "Credits a paid invoice."),
+        ("#facts", "Version", "2.1"),
+        ("#facts", "For user", "user-7"),
+        ("#headers", "Headers", '"x-tenant": "<b>north</b>"'),
+        ("#preview", "Preview", '"total": 9007199254740993'),
+    ]:
+        expect(page.locator(part)).to_be_visible()
+        expect(page.locator(part)).to_contain_text(text)
+        assert text in printed.partition(f"\n{label} ")[2], printed
+    page.locator(".row", has_text="refund").click()
+    expect(page.locator("#description, #headers-title, #preview-title").filter(visible=True)).to_have_count(0)
+    expect(page.locator("#facts")).not_to_contain_text(re.compile("user|version"))
 
 
 def test_the_keyboard_alone_approves_and_rejects(page, agent, console):
@@ -54,7 +70,7 @@ def test_the_keyboard_alone_approves_and_rejects(page, agent, console):
     tab_to(page, page.locator(".row").first)
     page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
-    tab_to(page, page.get_by_label("Reason"))
+    tab_to(page, page.get_by_role("textbox", name="Reason"))
     page.keyboard.type("Not today.\n")
     tab_to(page, button(page, "Reject"))
     page.keyboard.press("Enter")
@@ -82,10 +98,10 @@ def test_one_person_cannot_approve_twice(page, agent, console):
 def test_a_refusal_is_shown_and_keeps_the_reason(page, agent, console):
     agent.ask("refund")
     console.open_oldest_call(page)
-    page.get_by_label("Reason").fill("Looks right.")
+    page.get_by_role("textbox", name="Reason").fill("Looks right.")
     button(page, "Approve").click()
     expect(page.locator("#refusal")).to_contain_text("is not in any of the approver groups finance.")
-    expect(page.get_by_label("Reason")).to_have_value("Looks right.")
+    expect(page.get_by_role("textbox", name="Reason")).to_have_value("Looks right.")
 
 
 def test_a_name_that_now_means_another_request_is_not_approved(page, agent, console):
@@ -116,8 +132,14 @@ def test_the_demo_opens_a_browser_and_prints_what_was_decided(page, tmp_path):
         page.locator(".row", has_text="deploy_service").click()
         button(page, "Approve").click()
         page.locator("#next").click()
-        page.get_by_label("Reason").fill("Too many people.")
+        page.get_by_role("textbox", name="Reason").fill("Too many people.")
         button(page, "Reject").click()
+        wait_until(lambda: "Press Ctrl-C" in demo.log.read_text(), "both calls to end")
+        button(page, "Decisions").click()
+        expect(page.locator("#log .badge")).to_have_count(6)
+        page.locator("#log .row", has_text="deploy_service").click()
+        expect(page.locator("#story")).to_contain_text("roll_back_service on ops would undo it.")
+        demo.process.send_signal(signal.SIGINT)
         assert demo.process.wait(60) == 0
-    for line in ("agent sees: deployed checkout", "reason: Too many people.", "server ran deploy_service."):
+    for line in ("agent sees: deployed checkout", "reason: Too many people.", "size, deploy_service."):
         assert line in demo.log.read_text()

@@ -14,7 +14,7 @@ def test_what_the_agent_wrote_is_shown_as_text_and_nothing_leaves_the_origin(pag
     shown = markup + r" \u001b[2J \u009b \u202egnp.exe \u200b \udb40\udc41"
     expect(page.locator("#arguments")).to_contain_text(shown)
     expect(page.locator("#arguments")).to_contain_text('"id": 9007199254740993,')
-    page.get_by_label("Reason").fill("<b>no</b>\x1b\x9b\u202e\u200b\U000e0041")
+    page.get_by_role("textbox", name="Reason").fill("<b>no</b>\x1b\x9b\u202e\u200b\U000e0041")
     page.locator("#reject").click()
     expect(page.locator("#votes")).to_contain_text(r"<b>no</b>\u{1b}\u{9b}\u{202e}\u{200b}\u{e0041}")
     expect(page.locator("b, a, img[src=x]")).to_have_count(0)
@@ -59,7 +59,7 @@ def test_arrivals_and_departures_move_nothing_and_take_nothing(page, agent, cons
     [first] = agent.approvals()
     agent.ask("deploy")
     page.goto(console.link)
-    row, reason = page.locator(".row", has_text="deploy"), page.get_by_label("Reason")
+    row, reason = page.locator(".row", has_text="deploy"), page.get_by_role("textbox", name="Reason")
     row.click()
     reason.focus()
     page.keyboard.type("Half a th")

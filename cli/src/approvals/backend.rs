@@ -17,7 +17,7 @@ use crate::connection::{Cluster, Connection};
 const FOLDER_POLL: Duration = Duration::from_millis(200);
 const RECONNECT: Duration = Duration::from_secs(2);
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 pub struct Source {
     #[command(flatten)]
     connection: Connection,

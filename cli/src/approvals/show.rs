@@ -24,13 +24,18 @@ pub fn in_full(entry: &Entry, now: Timestamp, out: &mut impl Write) -> io::Resul
         ("Namespace", &entry.namespace),
         ("Pod", &agent.pod),
         ("Account", &agent.service_account),
+        ("For user", &call.user),
         ("Tool", &format!("{} on {}, in {}", call.tool, call.server, call.environment)),
+        ("Version", &call.version),
+        ("Purpose", &call.description),
         ("Request", &call.request),
     ] {
         field(label, value, out)?;
     }
+    quoted("Headers", &call.headers, out)?;
     quoted("Query", &call.query, out)?;
     quoted("Arguments", &call.arguments, out)?;
+    quoted("Preview", &call.preview, out)?;
     if call.cut {
         let warning = "This is not the whole call. The audit record has all of it.";
         writeln!(out, "{WARNING}CUT{WARNING:#}        {warning}")?;

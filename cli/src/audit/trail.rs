@@ -104,7 +104,6 @@ impl Trail {
     }
 
     /// Oldest first. The filter's times are widened to whole minutes.
-    #[allow(dead_code, reason = "only the console counts")]
     pub async fn counts(&self, filter: &Filter, step_minutes: u32) -> anyhow::Result<Vec<Count>> {
         let round = |time: Option<Timestamp>, mode| {
             let to_minutes = TimestampRound::new().smallest(Unit::Minute).mode(mode);

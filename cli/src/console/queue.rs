@@ -5,11 +5,23 @@ use std::cmp::Reverse;
 use callward_engine::approval::{Entry, Phase};
 use jiff::Timestamp;
 use serde::Serialize;
+use tokio::sync::watch;
 
 use crate::approvals::layout::indented;
-use crate::approvals::{Phased, wording};
+use crate::approvals::{Backend, Phased, Snapshot, wording};
 
 const MOST_DECIDED: usize = 50;
+
+pub struct Queue {
+    pub backend: Backend,
+    pub news: watch::Receiver<Snapshot>,
+}
+
+impl Queue {
+    pub async fn follow(backend: Backend) -> anyhow::Result<Self> {
+        Ok(Self { news: backend.follow().await?, backend })
+    }
+}
 
 #[derive(Serialize)]
 pub struct Item<'a> {
@@ -17,6 +29,8 @@ pub struct Item<'a> {
     approval: Phased<'a>,
     arguments: String,
     query: String,
+    headers: String,
+    preview: String,
     terms: String,
     outlook: String,
 }
@@ -28,6 +42,8 @@ impl<'a> Item<'a> {
             approval: Phased::new(entry, now),
             arguments: indented(&call.arguments),
             query: indented(&call.query),
+            headers: indented(&call.headers),
+            preview: indented(&call.preview),
             terms: wording::terms(&call.terms),
             outlook: wording::outlook(entry, now),
         }

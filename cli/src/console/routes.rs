@@ -1,5 +1,7 @@
 //! The console's HTTP: the page's files for anyone, and everything else for its one browser.
 
+use std::fmt::Display;
+
 use anyhow::ensure;
 use callward_engine::approval::Answer;
 use http::header::{self, HeaderName, HeaderValue};
@@ -8,24 +10,36 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::Console;
 use super::queue::{Item, items};
+use super::{Console, Shown, decisions};
 use crate::approvals::{Refused, Target};
+use crate::audit::Trail;
 
 const LARGEST_BODY: usize = 16 * 1024;
+const HTML: &str = "text/html; charset=utf-8";
+const STYLE: &str = "text/css; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 const FILES: &[(&str, &str, &str)] = &[
-    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
-    ("/style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
+    ("/", HTML, include_str!("page/index.html")),
+    ("/decisions", HTML, include_str!("page/index.html")),
+    ("/style.css", STYLE, include_str!("page/style.css")),
+    ("/decisions.css", STYLE, include_str!("page/decisions.css")),
     ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
     ("/api.js", SCRIPT, include_str!("page/api.js")),
+    ("/approvals.js", SCRIPT, include_str!("page/approvals.js")),
+    ("/chart.js", SCRIPT, include_str!("page/chart.js")),
+    ("/decisions.js", SCRIPT, include_str!("page/decisions.js")),
     ("/detail.js", SCRIPT, include_str!("page/detail.js")),
     ("/dom.js", SCRIPT, include_str!("page/dom.js")),
+    ("/filters.js", SCRIPT, include_str!("page/filters.js")),
     ("/list.js", SCRIPT, include_str!("page/list.js")),
     ("/main.js", SCRIPT, include_str!("page/main.js")),
+    ("/story.js", SCRIPT, include_str!("page/story.js")),
+    ("/trail.js", SCRIPT, include_str!("page/trail.js")),
 ];
 
 const PROTECTIONS: [(HeaderName, &str); 6] = [
@@ -66,6 +80,7 @@ impl Console {
             }
             (Method::GET, "/api/queue") => self.queue(),
             (Method::POST, "/api/answer") => self.answer(body).await,
+            (Method::POST, "/api/trail") => self.trail(body).await,
             _ => return failure(StatusCode::NOT_FOUND, "there is no such page"),
         };
         match result {
@@ -78,21 +93,42 @@ impl Console {
     }
 
     fn queue(&self) -> anyhow::Result<Value> {
-        let entries = self.news.borrow().clone().map_err(anyhow::Error::msg)?;
-        let items = items(&entries, Timestamp::now());
-        Ok(json!({"user": self.user, "place": self.backend.place(), "items": items}))
+        let Shown { queue, trail, user, place } = &self.shown;
+        let entries = queue.as_ref().map_or(Ok([].into()), |queue| queue.news.borrow().clone());
+        let entries = entries.map_err(anyhow::Error::msg)?;
+        let spans_namespaces = match trail {
+            Trail::Store(remote) => remote.cluster.namespace.is_none(),
+            Trail::Files(_) => queue.as_ref().map_or(true, |it| it.backend.spans_namespaces()),
+        };
+        Ok(json!({
+            "user": user,
+            "place": place,
+            "spansNamespaces": spans_namespaces,
+            "whyNone": queue.as_ref().err(),
+            "items": items(&entries, Timestamp::now()),
+        }))
     }
 
     async fn answer(&self, body: Incoming) -> anyhow::Result<Value> {
-        let unreadable = |why: String| Refused(format!("the answer is unreadable: {why}"));
-        let body = Limited::new(body, LARGEST_BODY).collect().await;
-        let body = body.map_err(|error| unreadable(error.to_string()))?.to_bytes();
-        let Ballot { target, answer } =
-            serde_json::from_slice(&body).map_err(|error| unreadable(error.to_string()))?;
-        ensure!(target.asked_at.is_some(), unreadable("askedAt is missing".into()));
-        let entry = self.backend.answer(&target, answer).await?;
+        let Ballot { target, answer } = read(body).await?;
+        ensure!(target.asked_at.is_some(), unreadable("askedAt is missing"));
+        let queue = self.shown.queue.as_ref().map_err(|why| Refused(why.clone()))?;
+        let entry = queue.backend.answer(&target, answer).await?;
         Ok(json!(Item::new(&entry, Timestamp::now())))
     }
+
+    async fn trail(&self, body: Incoming) -> anyhow::Result<Value> {
+        decisions::ask(self.shown.trail.clone(), read(body).await?).await
+    }
+}
+
+async fn read<T: DeserializeOwned>(body: Incoming) -> Result<T, Refused> {
+    let body = Limited::new(body, LARGEST_BODY).collect().await.map_err(unreadable)?;
+    serde_json::from_slice(&body.to_bytes()).map_err(unreadable)
+}
+
+fn unreadable(why: impl Display) -> Refused {
+    Refused(format!("the request is unreadable: {why}"))
 }
 
 fn failure(status: StatusCode, why: &str) -> Response<String> {

@@ -23,7 +23,7 @@ const POLICY: &str = include_str!("policy.yaml");
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Decide two held calls yourself, in your browser
+    /// Decide two held calls yourself, and see every decision, in your browser
     #[arg(long)]
     console: bool,
     #[command(flatten, next_help_heading = "With --console")]
@@ -97,7 +97,16 @@ async fn scripted(out: &mut impl Write) -> anyhow::Result<()> {
 
 async fn with_console(page: console::PageOptions, out: &mut impl Write) -> anyhow::Result<()> {
     let stage = &Stage::start(POLICY, Environment::Production).await?;
-    console::start(Backend::folder(stage.state.path())?, page, out).await?;
+    for (tool, arguments) in [
+        ("list_tables", json!({})),
+        ("read_customer", json!({"name": "c-1042"})),
+        ("drop_table", json!({"name": "old_events"})),
+        ("report_table_size", json!({"name": "old_events"})),
+    ] {
+        stage.call(tool, &arguments).await?;
+    }
+    let shown = console::Shown::open(Backend::folder(stage.state.path())?, None).await?;
+    console::start(shown, page, out).await?;
     heading(out, "An agent in production waits on two calls. Approve one, and reject the other.")?;
     let calls = [
         ("deploy_service", json!({"name": "checkout", "version": "2.14.0", "replicas": 6})),
@@ -112,10 +121,9 @@ async fn with_console(page: console::PageOptions, out: &mut impl Write) -> anyho
         report(out, tool, arguments, &outcome?)?;
     }
     let ran = stage.server.calls.lock().join(", ");
-    let ran = if ran.is_empty() { "nothing" } else { &ran };
-    heading(out, &format!("The server ran {ran}. That ends the demo, and its console."))?;
-    tokio::time::sleep(console::PAGE_CATCHES_UP).await;
-    Ok(())
+    heading(out, &format!("The server ran {ran}."))?;
+    writeln!(out, "The Decisions page tells each call's story. Press Ctrl-C to end the demo.")?;
+    std::future::pending().await
 }
 
 /// Shows one call, and tells whether the agent saw it fail.

@@ -8,6 +8,9 @@
  * @property {string} server
  * @property {string} tool
  * @property {string} request
+ * @property {string} [description]
+ * @property {string} [version]
+ * @property {string} [user]
  * @property {boolean} cut
  * @property {string} explanation
  * @property {number} score
@@ -26,14 +29,20 @@
  * @property {"Pending" | "Approved" | "Rejected" | "Spent" | "Expired"} phase
  * @property {Spec} spec
  * @property {string} arguments
+ * @property {{decision: string} | null} spent
  * @property {string} query
+ * @property {string} headers
+ * @property {string} preview
  * @property {string} terms
  * @property {string} outlook
- * @typedef {{user: string, place: string, items: Item[]}} Queue
+ * @typedef {{user: string, place: string, spansNamespaces: boolean, whyNone: string | null, items: Item[]}} Queue
  */
 
 const SECRET = "callward-secret";
+/** Longer than the console waits for the audit store, so that its reason is the one shown. */
+const TRAIL_PATIENCE_MS = 60_000;
 const PATIENCE_MS = 20_000;
+const DISCONNECTED = "The console has stopped or cannot be reached. Start it again for a new link.";
 
 /** The server answered, and not with what was asked for. */
 export class Failure extends Error {
@@ -44,10 +53,13 @@ export class Failure extends Error {
   }
 }
 
+/** @param {unknown} error */
+export const explain = (error) => (error instanceof Failure ? error.message : DISCONNECTED);
+
 /** @param {string} path @param {RequestInit} request */
 async function send(path, request = {}, credential = localStorage.getItem(SECRET)) {
   const headers = { authorization: `Bearer ${credential}` };
-  const reply = await fetch(path, { ...request, headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+  const reply = await fetch(path, { signal: AbortSignal.timeout(PATIENCE_MS), ...request, headers });
   if (!reply.ok) throw new Failure(reply.status, await reply.text());
   return reply.json();
 }
@@ -59,6 +71,12 @@ export async function enter(token) {
 
 /** @returns {Promise<Queue>} */
 export const readQueue = () => send("/api/queue");
+
+/** @param {object} question */
+export function askTrail(question) {
+  const signal = AbortSignal.timeout(TRAIL_PATIENCE_MS);
+  return send("/api/trail", { method: "POST", body: JSON.stringify(question), signal });
+}
 
 /** @param {Item} item @param {Choice} decision @param {string} reason @returns {Promise<Item>} */
 export function answer({ namespace, name, spec: { askedAt } }, decision, reason) {

@@ -28,6 +28,12 @@ export function element(tag, className, ...children) {
   return made;
 }
 
+/** The entries of a `dl`, without those that have no value. @param {(string | null | undefined)[][]} pairs */
+export const definitions = (pairs) =>
+  pairs.flatMap(([name, value]) =>
+    name && value ? element("div", "", element("dt", "", name), element("dd", "", value)) : [],
+  );
+
 /**
  * Leaves `parent` alone while `data` is the same, so that selected text stays selected.
  * @template T
@@ -48,6 +54,15 @@ export function showPhase(badge, phase) {
   badge.dataset.tone = phase;
 }
 
+/** With the date, unless that is today. @param {string | number} time @param {"short" | "medium"} timeStyle */
+export function clock(time, timeStyle = "medium") {
+  const date = new Date(time);
+  const isToday = date.toDateString() === new Date().toDateString();
+  const day = isToday ? "" : `${date.toLocaleDateString([], { month: "short", day: "numeric" })}, `;
+  // Some languages put a narrow space in a time, which would be spelled out.
+  return (day + date.toLocaleTimeString([], { timeStyle })).replace(/\s/g, " ");
+}
+
 /** @param {string} time */
 export function relative(time) {
   const seconds = (Date.parse(time) - Date.now()) / 1000;
@@ -55,4 +70,15 @@ export function relative(time) {
   if (minutes === 0) return seconds > 5 ? "in under a minute" : "just now";
   const span = minutes < 120 ? `${minutes} min` : `${Math.floor(minutes / 60)} h`;
   return seconds > 0 ? `in ${span}` : `${span} ago`;
+}
+
+/** Up and Down move between the buttons of a list's rows. @param {HTMLElement} list */
+export function moveByArrows(list) {
+  list.addEventListener("keydown", (event) => {
+    if (event.key !== "ArrowDown" && event.key !== "ArrowUp") return;
+    event.preventDefault();
+    const row = document.activeElement?.parentElement;
+    const neighbour = event.key === "ArrowDown" ? row?.nextElementSibling : row?.previousElementSibling;
+    neighbour?.querySelector("button")?.focus();
+  });
 }

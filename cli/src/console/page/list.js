@@ -2,7 +2,7 @@
 
 /** @import {Item} from "./api.js" */
 import { keyOf } from "./api.js";
-import { byId, element, relative, showPhase, write } from "./dom.js";
+import { byId, element, moveByArrows, relative, showPhase, write } from "./dom.js";
 
 const list = byId("rows");
 
@@ -64,10 +64,4 @@ function tidy(keys) {
   if (!isInOrder) list.replaceChildren(...nodes);
 }
 
-list.addEventListener("keydown", (event) => {
-  if (event.key !== "ArrowDown" && event.key !== "ArrowUp") return;
-  event.preventDefault();
-  const row = document.activeElement?.parentElement;
-  const neighbour = event.key === "ArrowDown" ? row?.nextElementSibling : row?.previousElementSibling;
-  neighbour?.querySelector("button")?.focus();
-});
+moveByArrows(list);
