@@ -129,6 +129,16 @@ fn numbers_are_exact_and_foreign_text_cannot_act_on_the_terminal() {
 }
 
 #[test]
+fn only_the_parts_of_a_contract_that_exist_are_shown() {
+    let held = Held::new("", json!({}));
+    let shown = held.run(&["show", &held.name], 0);
+    assert_has(&shown, "\nVersion    2.1\nPurpose    Rolls a new version of a service out");
+    for label in ["For user", "Headers", "Preview"] {
+        assert!(!shown.contains(label), "{shown}");
+    }
+}
+
+#[test]
 fn a_cut_is_marked() {
     let held = Held::new("", json!({"note": "long ".repeat(4000)}));
     assert_has(&held.run(&["show", &held.name], 0), "\nCUT        This is not the whole call.");

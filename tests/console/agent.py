@@ -33,6 +33,7 @@ TOOLS = [
         "version": "2.1",
         "headers": ["x-tenant"],
         "preconditions": [{"name": "paid", "tool": "invoice", "test": "result.status == 'paid'"}],
+        "result": {"redact": ["secrets"]},
         "compensation": {"tool": "refund", "arguments": {"amount": "args.amount"}},
     },
 ]
