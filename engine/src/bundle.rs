@@ -20,6 +20,18 @@ pub const PROXY_PORT: u16 = 14100;
 pub const ADMIN_PORT: u16 = 14101;
 /// Where a pod's sidecar has a folder for each Secret that its policies name.
 pub const SECRETS_DIR: &str = "/var/run/callward/secrets";
+/// What points an agent at the sidecar, where no redirect does.
+pub const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
+/// What makes an agent trust the sidecar.
+pub const TRUST_VARIABLES: [&str; 7] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "AWS_CA_BUNDLE",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+];
 /// How long the operator holds a request for news before it answers that there is none.
 pub const FEED_HOLD: std::time::Duration = std::time::Duration::from_secs(45);
 

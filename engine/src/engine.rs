@@ -78,8 +78,13 @@ impl Engine {
         &self.version
     }
 
+    /// Every policy, shadow or not.
+    pub(crate) fn all(&self) -> &PolicySet {
+        self.shadow.as_ref().unwrap_or(&self.enforced)
+    }
+
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let policies = self.shadow.as_ref().unwrap_or(&self.enforced).policies();
+        let policies = self.all().policies();
         policies.flat_map(|policy| {
             policy.warnings.iter().map(|warning| format!("{}: {warning}", policy.name))
         })
@@ -96,12 +101,7 @@ impl Engine {
 
     /// Every environment that a decision can be made in.
     pub fn environments(&self) -> impl Iterator<Item = Environment> {
-        let servers = self
-            .shadow
-            .as_ref()
-            .unwrap_or(&self.enforced)
-            .policies()
-            .flat_map(|policy| &policy.servers);
+        let servers = self.all().policies().flat_map(|policy| &policy.servers);
         servers
             .map(|server| server.factors.environment.max(self.environment()))
             .chain([self.environment()])
@@ -264,7 +264,7 @@ impl Engine {
 
     /// The policies' ways of verifying users.
     pub fn verifiers(&self) -> impl Iterator<Item = &Verifier> {
-        self.shadow.as_ref().unwrap_or(&self.enforced).policies().filter_map(|it| it.user.as_ref())
+        self.all().policies().filter_map(|it| it.user.as_ref())
     }
 
     /// Whether calls are counted, for a budget or a condition.

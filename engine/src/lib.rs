@@ -11,6 +11,7 @@ mod condition;
 pub mod contract;
 pub mod decide;
 mod engine;
+pub mod events;
 pub mod explain;
 pub mod fault;
 mod judgement;

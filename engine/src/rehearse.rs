@@ -50,8 +50,7 @@ impl Engine {
     }
 
     fn listed<'e>(&'e self, rehearsal: &Rehearsal) -> Result<(&'e Server, Vec<&'e Tool>), Fault> {
-        let policies =
-            self.shadow.as_ref().unwrap_or(&self.enforced).policies().filter(|it| it.grants());
+        let policies = self.all().policies().filter(|it| it.grants());
         let servers = policies
             .flat_map(|it| &it.servers)
             .filter(|it| rehearsal.server.is_none_or(|name| it.name == name));

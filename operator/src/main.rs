@@ -8,6 +8,8 @@ static HEAP: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> anyhow::Result<()> {
+    // The allocator would keep large freed blocks for seconds, which the memory limit has no room for.
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, 2048);
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     // Each sidecar holds a connection, and some runtimes start a container with room for 1,024.
     rlimit::increase_nofile_limit(u64::MAX)?;

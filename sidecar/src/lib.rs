@@ -26,6 +26,6 @@ pub use sidecar::{Config, Sidecar};
 /// The parsers of untrusted bytes, for the fuzz targets.
 #[doc(hidden)]
 pub mod parsers {
-    pub use crate::mcp::{events, listing};
+    pub use crate::mcp::listing;
     pub use crate::net::{Greeting, Sniffer};
 }

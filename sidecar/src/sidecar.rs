@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::approvals::{Approvals, Desk};
+use crate::approvals::{Approvals, Desk, Folder};
 use crate::audit::AuditLog;
 use crate::contract::Contracts;
 use crate::mcp::{Awaited, Sessions};
@@ -38,6 +39,29 @@ pub struct Config {
     pub transparent: bool,
     pub proxy: Vec<TcpListener>,
     pub admin: TcpListener,
+}
+
+impl Config {
+    /// For a sidecar outside any cluster, with its authority, approvals and secrets in `state_dir`.
+    pub fn local(
+        state_dir: &Path,
+        limits: Limits,
+        audit: AuditLog,
+        [proxy, admin]: [TcpListener; 2],
+    ) -> anyhow::Result<Self> {
+        Ok(Self {
+            limits,
+            audit,
+            desk: Desk::Folder(Folder::create(state_dir)?),
+            contracts: Contracts::open(state_dir, &limits)?,
+            authority: Authority::load_or_create(state_dir)?,
+            roots: Roots::default(),
+            memory: Memory::unmetered(&limits),
+            transparent: false,
+            proxy: vec![proxy],
+            admin,
+        })
+    }
 }
 
 pub struct Sidecar {

@@ -158,8 +158,7 @@ fn lesson(policies: &Policies, spot: &Spot, record: &Record) -> Option<(Place, C
 }
 
 fn origin(destination: &Destination, is_tls: bool) -> String {
-    let (scheme, usual) = if is_tls { ("https", ":443") } else { ("http", ":80") };
-    format!("{scheme}://{}", destination.to_string().trim_end_matches(usual))
+    callward_engine::normalize::Origin { tls: is_tls, destination: destination.clone() }.to_string()
 }
 
 /// What to add, and how many tools that is.

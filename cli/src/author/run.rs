@@ -7,14 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, ExitStatus};
 
 use anyhow::Context;
+use callward_engine::bundle::{PROXY_VARIABLES, TRUST_VARIABLES};
 use callward_engine::labels::Environment;
 use callward_engine::limits::Limits;
-use callward_sidecar::approvals::{Desk, Folder};
 use callward_sidecar::audit::AuditLog;
-use callward_sidecar::contract::Contracts;
-use callward_sidecar::memory::Memory;
 use callward_sidecar::source::PolicyFile;
-use callward_sidecar::tls::{self, Authority, Roots};
+use callward_sidecar::tls::{self, Roots};
 use callward_sidecar::{Config, Sidecar};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -30,17 +28,6 @@ Examples:
 
 It binds only a command that honours the proxy variables. Exits as the command does, or with 2 if
 the command cannot be started.";
-
-const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
-const TRUST_VARIABLES: [&str; 7] = [
-    "SSL_CERT_FILE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "AWS_CA_BUNDLE",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-];
 
 #[derive(clap::Args)]
 #[command(after_help = MORE_HELP)]
@@ -83,18 +70,10 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let listener = (TcpListener::bind(options.listen).await)
         .with_context(|| format!("cannot listen on {}", options.listen))?;
     let proxy = format!("http://{}", listener.local_addr()?);
-    let config = Config {
-        limits,
-        audit: AuditLog::file(&audit_file)?,
-        desk: Desk::Folder(Folder::create(state_dir)?),
-        contracts: Contracts::open(state_dir, options.secrets_dir, &limits)?,
-        authority: Authority::load_or_create(state_dir)?,
-        roots: Roots::system(options.upstream_ca.as_deref())?,
-        memory: Memory::unmetered(&limits),
-        transparent: false,
-        proxy: vec![listener],
-        admin: TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?,
-    };
+    let listeners = [listener, TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?];
+    let mut config = Config::local(state_dir, limits, AuditLog::file(&audit_file)?, listeners)?;
+    config.roots = Roots::system(options.upstream_ca.as_deref())?;
+    config.contracts.read_secrets_from(options.secrets_dir);
     tls::publish(&config.authority, &config.roots, state_dir)?;
     let bundle = std::path::absolute(state_dir.join("ca-bundle.pem"))?;
     let sidecar = Sidecar::start(config, engine)?;

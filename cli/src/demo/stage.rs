@@ -49,7 +49,7 @@ impl Stage {
             limits,
             audit: AuditLog::file(&state.path().join(AUDIT_FILE))?,
             desk: Desk::Folder(Folder::create(state.path())?),
-            contracts: Contracts::open(state.path(), None, &limits)?,
+            contracts: Contracts::open(state.path(), &limits)?,
             authority: Authority::load_or_create(state.path())?,
             roots: Roots::default(),
             memory: Memory::unmetered(&limits),

@@ -57,10 +57,32 @@ pub(crate) fn path<'p>(
     if masked == plain { text(path) } else { masked.into() }
 }
 
+/// What a key means for masking, beside what its name says.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// The two halves of `{"name": …, "value": …}`.
+    Name,
+    Value,
+    /// Such as `max_tokens`, which is no secret if it is a number.
+    Count,
+    Other,
+}
+
+impl Role {
+    pub fn of(key: &str) -> Self {
+        match key {
+            _ if key.eq_ignore_ascii_case("name") || key.eq_ignore_ascii_case("key") => Self::Name,
+            _ if key.eq_ignore_ascii_case("value") => Self::Value,
+            _ if key.ends_with("okens") => Self::Count,
+            _ => Self::Other,
+        }
+    }
+}
+
 /// A quick test that spares most names the full one.
-pub(crate) fn may_be_secret(name: &[u8]) -> bool {
-    static HINT: LazyLock<Option<regex::bytes::Regex>> = LazyLock::new(|| {
-        regex::bytes::Regex::new(
+pub(crate) fn may_be_secret(name: &str) -> bool {
+    static HINT: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        Regex::new(
             "(?i-u)pass|pwd|secret|cred|key|auth|token|cookie|sig|card|session|pin|otp|cv[cv]|ssn",
         )
         .ok()
@@ -194,18 +216,17 @@ fn write_object(reader: &mut Jiter, out: &mut Vec<u8>) -> Result<(), Failure> {
     let mut names_secret = false;
     let mut next = reader.known_object()?;
     while let Some(key) = next {
-        let is_name = key.eq_ignore_ascii_case("name") || key.eq_ignore_ascii_case("key");
-        let masked = is_secret(key) || names_secret && key.eq_ignore_ascii_case("value");
-        let is_count = key.ends_with("okens");
+        let role = Role::of(key);
+        let masked = is_secret(key) || names_secret && role == Role::Value;
         write_string(&text(key), out)?;
         out.push(b':');
         match reader.peek()? {
-            peek if is_count && peek.is_num() => write_value(reader, peek, out)?,
+            peek if role == Role::Count && peek.is_num() => write_value(reader, peek, out)?,
             peek if masked && !matches!(peek, Peek::True | Peek::False | Peek::Null) => {
                 reader.known_skip(peek)?;
                 write_string(MASK, out)?;
             }
-            Peek::String if is_name => {
+            Peek::String if role == Role::Name => {
                 let name = reader.known_str()?;
                 names_secret |= is_secret(name);
                 write_string(&text(name), out)?;

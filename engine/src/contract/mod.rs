@@ -6,12 +6,14 @@ mod arguments;
 mod binding;
 mod budget;
 mod case;
+mod charge;
 mod credential;
 mod draft;
 mod effects;
 mod ledger;
 mod listing;
 mod pii;
+mod pin;
 mod precondition;
 mod probe;
 mod repeat;
@@ -19,6 +21,7 @@ mod schema;
 mod shape;
 mod shape_json;
 mod tool_result;
+mod undo;
 mod user;
 
 use std::sync::Arc;
@@ -31,14 +34,16 @@ pub(crate) use self::case::{Case, Particulars};
 pub use self::credential::Credential;
 use self::draft::Draft;
 pub(crate) use self::draft::Outgoing;
-pub use self::effects::{Effects, Once, Undo};
+pub use self::effects::{Effects, Once};
 pub use self::ledger::Ledger;
-pub use self::listing::{Listing, pin_of, session_of};
+pub use self::listing::{Listing, session_of};
+pub use self::pin::pin_of;
 use self::precondition::Precondition;
 pub(crate) use self::precondition::check_references;
 pub use self::probe::{Probe, result_of};
 use self::schema::Schema;
 pub use self::shape::{Shape, Unshapeable};
+pub use self::undo::Undo;
 pub(crate) use self::user::Users;
 pub use self::user::{USER_TOKEN, Verifier};
 use crate::audit::Digest;
@@ -143,7 +148,7 @@ impl Contract {
             idempotency: idempotency.transpose().map_err(|error| error.within("idempotency"))?,
             shape: shape.map_err(|error| error.within("result"))?.flatten().map(Arc::new),
             taint_exempt: tool.taint_exempt,
-            pin: tool.pin.as_deref().map(listing::check_pin).transpose()?,
+            pin: tool.pin.as_deref().map(pin::check_pin).transpose()?,
             compensation: compensation.transpose().map_err(|error| error.within("compensation"))?,
             cost: tool.cost.as_ref().map(|cost| cel("cost", cost, scope, limits)).transpose()?,
             ..Self::shared(

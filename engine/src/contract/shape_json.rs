@@ -5,7 +5,7 @@ use jiter::{Jiter, Peek};
 
 use super::pii;
 use super::shape::{Fields, Shape, Unshapeable, WARNING};
-use crate::audit::mask::{self, MASK};
+use crate::audit::mask::{self, MASK, Role};
 
 const DEEPEST: usize = 128;
 const MOST_REMEMBERED_KEYS: usize = 1024;
@@ -127,33 +127,42 @@ impl Writer<'_> {
         if is_marked {
             self.out.extend_from_slice(format!(r#""{MARK_KEY}":"{WARNING}","#).as_bytes());
         }
-        // In {"name": "DB_PASSWORD", "value": …} the name decides.
-        let mut names_secret = false;
+        // In {"name": "DB_PASSWORD", "value": …} the name decides, even if it comes second.
+        let (mut names_secret, mut paired) = (false, None);
         let mut next = reader.known_object()?;
         while let Some(key) = next {
             let start = self.out.len();
             let kept = within.fields.map(|fields| fields.0.get(key));
             let is_kept = !(matches!(kept, Some(None)) || is_marked && key == MARK_KEY);
             let fields = kept.flatten().filter(|fields| !fields.0.is_empty());
-            let (is_name, is_count) =
-                (self.shape.secrets && matches!(key, "name" | "key"), key.ends_with("okens"));
-            let is_masked =
-                is_kept && self.key(key)? || within.is_masked || names_secret && key == "value";
+            let role = if self.shape.secrets { Role::of(key) } else { Role::Other };
+            let is_masked = is_kept && self.key(key)? || within.is_masked;
             let peek = reader.peek()?;
+            if role == Role::Name && peek == Peek::String {
+                let mut ahead = reader.clone();
+                let name = ahead.known_str()?;
+                names_secret |= mask::may_be_secret(name) && mask::is_secret(name);
+            }
             if !is_kept || Self::is_dropped(peek, fields) {
                 reader.known_skip(peek)?;
                 self.out.truncate(start);
             } else {
-                let (value_start, is_masked) =
-                    (self.out.len(), is_masked && !(is_count && peek.is_num()));
-                self.value(reader, peek, Within { fields, is_masked, depth: within.depth + 1 })?;
-                let written =
-                    self.out.get(value_start..).filter(|it| is_name && mask::may_be_secret(it));
-                names_secret |=
-                    written.is_some_and(|name| mask::is_secret(&String::from_utf8_lossy(name)));
+                let is_masked = is_masked && !(role == Role::Count && peek.is_num());
+                let inner = Within { fields, is_masked, depth: within.depth + 1 };
+                let again =
+                    (role == Role::Value && !is_masked).then(|| (reader.clone(), self.out.len()));
+                self.value(reader, peek, inner)?;
+                paired =
+                    again.map(|(reader, start)| (reader, start..self.out.len(), inner)).or(paired);
                 self.out.push(b',');
             }
             next = reader.next_key()?;
+        }
+        if let Some((mut reader, written, inner)) = paired.filter(|_| names_secret) {
+            let (after, peek) = (self.out.split_off(written.end), reader.peek()?);
+            self.out.truncate(written.start);
+            self.value(&mut reader, peek, Within { is_masked: true, ..inner })?;
+            self.out.extend(after);
         }
         self.close(b'}');
         Ok(())

@@ -8,6 +8,14 @@ use crate::limits::Limits;
 /// The pseudo-tools that read a server's resources and prompts.
 pub const READS: [&str; 2] = ["resources/read", "prompts/get"];
 
+/// From this revision on there are no sessions, and headers repeat parts of each message.
+pub const STATELESS_REVISION: &str = "2026-07-28";
+
+/// Revisions sort as text.
+pub fn is_stateless(request: &http::HeaderMap) -> bool {
+    request.get("mcp-protocol-version").is_some_and(|revision| revision >= STATELESS_REVISION)
+}
+
 const ENVELOPE: [&str; 7] = ["id", "method", "params", "result", "error", "jsonrpc", "_meta"];
 
 /// Lifecycle and listing requests, across all revisions.

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use http::{HeaderMap, HeaderValue};
 
 use super::Json;
-use super::mcp::{Intent, Message};
+use super::mcp::{Intent, Message, is_stateless};
 use super::name::alike;
 use crate::fault::{Fault, Reason};
 
@@ -20,9 +20,7 @@ pub(super) fn check(headers: &HeaderMap, message: &Message) -> Result<(), Fault>
         _ => (None, None),
     };
     let mut parameters = Vec::new();
-    // From this revision on, a request must have them.
-    let are_required = message.id.is_some()
-        && headers.get("mcp-protocol-version").is_some_and(|revision| revision >= "2026-07-28");
+    let are_required = message.id.is_some() && is_stateless(headers);
     let mut agree = !are_required
         || headers.contains_key("mcp-method")
             && (name.is_none() || headers.contains_key("mcp-name"));

@@ -47,6 +47,7 @@ use crate::needs::{Halt, Needs};
 use crate::policy::Protocol;
 use crate::set::PolicySet;
 
+#[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub head: &'a Parts,
     pub origin: &'a Origin,

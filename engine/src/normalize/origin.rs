@@ -183,3 +183,12 @@ impl Origin {
         Self { tls: self.tls, destination: self.destination.canonical(cluster) }
     }
 }
+
+/// As a URL, without the scheme's usual port.
+impl Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (scheme, usual_port) = if self.tls { ("https", ":443") } else { ("http", ":80") };
+        let address = self.destination.to_string();
+        write!(f, "{scheme}://{}", address.strip_suffix(usual_port).unwrap_or(&address))
+    }
+}

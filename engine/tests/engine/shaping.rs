@@ -108,6 +108,14 @@ fn personal_data_is_told_from_ids_and_times() {
 }
 
 #[test]
+fn a_value_is_masked_by_the_name_beside_it() {
+    let pairs = r#"[{"Name":"DB_PASSWORD","Value":"x"},{"value":["x"],"name":"DB_PASSWORD"},{"value":"y","key":"team"}]"#;
+    assert_eq!(shaped(&shape("{redact: [secrets]}"), pairs), pairs.replace('x', "[masked]"));
+    let only_values = shaped(&shape("{redact: [secrets], fields: [Value]}"), pairs);
+    assert_eq!(only_values, r#"[{"Value":"[masked]"},{},{}]"#);
+}
+
+#[test]
 fn what_cannot_be_read_is_not_passed_on() {
     let utf16: Vec<_> = "ann@example.com".encode_utf16().flat_map(u16::to_le_bytes).collect();
     let deep = "[".repeat(200) + &"]".repeat(200);

@@ -1,23 +1,12 @@
 //! Adds the sidecar to a pod, and makes the agent's containers trust it and stay behind it.
 
-use callward_engine::bundle::{ADMIN_PORT, PROXY_PORT};
+use callward_engine::bundle::{ADMIN_PORT, PROXY_PORT, PROXY_VARIABLES, TRUST_VARIABLES};
 use callward_engine::policy::FieldError;
 use serde_json::{Value, json};
 
 use super::containers::{self, API_ACCOUNT, PUBLIC, Parts, TRUST, TRUST_PREFIX, items, name_of};
 use super::safety::DROPPED;
 use crate::world::Capture;
-
-/// `trust.sh` writes a file for each.
-const CA_VARIABLES: [&str; 7] = [
-    "SSL_CERT_FILE",
-    "CURL_CA_BUNDLE",
-    "GIT_SSL_CAINFO",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "AWS_CA_BUNDLE",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-];
 
 /// What a trust container needs in order to see the roots as its agent does.
 const INHERITED: [&str; 8] = [
@@ -82,7 +71,10 @@ pub fn equip_containers(spec: &mut Value, parts: &Parts, has_loopback_server: bo
         let trust = trust_container(container, numbers.next()?, parts);
         append(&mut container["volumeMounts"], [TRUST.read_only()]);
         let folder = format!("{}/{}", TRUST.1, name_of(container));
-        set_variables(container, CA_VARIABLES.map(|name| (name, format!("{folder}/{name}.pem"))));
+        set_variables(
+            container,
+            TRUST_VARIABLES.map(|name| (name, format!("{folder}/{name}.pem"))),
+        );
         if !parts.capture.is_transparent() {
             use_proxy(container, has_loopback_server);
         }
@@ -138,7 +130,7 @@ pub fn equip_debugger(container: &mut Value, capture: &Capture) {
     }
     set_variables(
         container,
-        CA_VARIABLES.map(|name| (name, format!("{}/ca-bundle.pem", PUBLIC.1))),
+        TRUST_VARIABLES.map(|name| (name, format!("{}/ca-bundle.pem", PUBLIC.1))),
     );
     if !capture.is_transparent() {
         use_proxy(container, false);
@@ -158,8 +150,7 @@ fn confine(container: &mut Value) {
 }
 
 fn use_proxy(container: &mut Value, has_loopback_server: bool) {
-    let proxy = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"]
-        .map(|name| (name, format!("http://127.0.0.1:{PROXY_PORT}")));
+    let proxy = PROXY_VARIABLES.map(|name| (name, format!("http://127.0.0.1:{PROXY_PORT}")));
     let direct = if has_loopback_server { "" } else { "localhost,127.0.0.1,::1" };
     let direct = ["NO_PROXY", "no_proxy"].map(|name| (name, direct.to_owned()));
     // Node's fetch ignores the others without this one.

@@ -1,22 +1,14 @@
 //! What contracts do to a request between its judgement and its record.
 
-use std::collections::BTreeMap;
-
 use callward_engine::contract::Once;
 use callward_engine::fault::Fault;
-use callward_engine::normalize::{Body, Json};
 use callward_engine::{Engine, Judgement};
-use http::header::CONTENT_TYPE;
-use http::{HeaderName, HeaderValue, Response, StatusCode};
+use http::{HeaderName, HeaderValue};
 use jiff::Timestamp;
-use serde_json::value::RawValue;
 
-use super::flight::Flight;
-use super::{Cleared, Exchange, ReplyBody, refusal};
-use crate::contract::Kept;
+use super::Exchange;
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
-const REPEAT_OF: HeaderName = HeaderName::from_static("callward-repeat-of");
 
 /// The header to add. It travels with the request, and joins its headers only as it is sent.
 #[derive(Clone)]
@@ -75,92 +67,5 @@ impl Exchange {
             Ok(server) => judgement.server = server.or(judgement.server.take()),
             Err(fault) => judgement.overrule(&fault),
         }
-    }
-
-    /// The answer to `POST /v1/decide`.
-    pub(super) fn permit(self, cleared: Cleared) -> Response<ReplyBody> {
-        let stamp = cleared.stamp();
-        let (_, judgement) = cleared.into_parts();
-        let judged = judgement
-            .iter()
-            .flat_map(|it| &it.decided)
-            .find_map(|it| it.call.arguments.json().cloned());
-        let sent = || match self.body.view() {
-            Body::Whole(body) => {
-                Json::parse(body, self.sidecar.limits.json_depth).ok()?.get("arguments")
-            }
-            _ => None,
-        };
-        let (decision, id) = stamp.unzip();
-        let fields =
-            Json::of(&serde_json::json!({"decision": decision, "id": id, "arguments": {}}));
-        let answer =
-            judged.or_else(sent).map_or(fields.clone(), |it| fields.with("arguments", &it));
-        let mut reply = refusal::respond(StatusCode::OK, refusal::JSON, answer.text().into());
-        refusal::stamp(&mut reply, stamp);
-        reply
-    }
-
-    /// Gives a repeat the first call's result.
-    pub(super) fn replay(self, cleared: Cleared) -> Response<ReplyBody> {
-        let (stamp, mut flight) =
-            (cleared.stamp(), Flight::start(self.sidecar.clone(), cleared.ids()));
-        let (_, judgement) = cleared.into_parts();
-        let replayed = judgement
-            .zip(self.turn.as_ref().and_then(|turn| turn.result.as_ref()))
-            .and_then(|(judgement, kept)| {
-                self.sidecar.contracts.taint(judgement.effects.as_ref()?);
-                let id = judgement
-                    .messages
-                    .as_ref()
-                    .and_then(|messages| messages.all.first()?.id.as_ref());
-                let mut reply = match id {
-                    Some(id) => {
-                        refusal::deliver(with_id(&kept.body, id.text())?, self.session.as_ref())
-                    }
-                    None => kept.to_reply()?,
-                };
-                let first = once_of(&judgement)?.repeat_of?;
-                reply.headers_mut().insert(REPEAT_OF, first.to_string().try_into().ok()?);
-                Some(reply)
-            });
-        let mut reply =
-            replayed.unwrap_or_else(|| refusal::bad_gateway("its first result cannot be read"));
-        flight.status = Some(reply.status());
-        reply.body_mut().report_to(flight);
-        refusal::stamp(&mut reply, stamp);
-        reply
-    }
-}
-
-fn with_id(answer: &[u8], id: &str) -> Option<String> {
-    let mut message: BTreeMap<String, &RawValue> = serde_json::from_slice(answer).ok()?;
-    message.insert("id".into(), serde_json::from_str(id).ok()?);
-    serde_json::to_string(&message).ok()
-}
-
-impl Kept {
-    pub(super) fn of(head: &http::response::Parts, body: bytes::Bytes) -> Self {
-        let is_kept = |name: &HeaderName| {
-            !["set-cookie", "date", "content-length", "transfer-encoding", "connection"]
-                .contains(&name.as_str())
-        };
-        let headers = head.headers.iter().filter(|(name, _)| is_kept(name));
-        let headers = headers
-            .filter_map(|(name, value)| Some((name.to_string(), value.to_str().ok()?.to_owned())));
-        Self { status: head.status.as_u16(), headers: headers.collect(), body }
-    }
-
-    pub(super) fn of_answer(answer: String) -> Self {
-        let headers = vec![(CONTENT_TYPE.to_string(), refusal::JSON.into())];
-        Self { status: StatusCode::OK.as_u16(), headers, body: answer.into() }
-    }
-
-    fn to_reply(&self) -> Option<Response<ReplyBody>> {
-        let reply = self
-            .headers
-            .iter()
-            .fold(Response::builder(), |reply, (name, value)| reply.header(name, value));
-        reply.status(self.status).body(ReplyBody::whole(self.body.clone())).ok()
     }
 }

@@ -19,7 +19,7 @@ use super::trip::{Failure, Trip};
 use super::{Gathered, Mishap, ReplyBody, decoded};
 use crate::Sidecar;
 use crate::contract::{Kept, Turn};
-use crate::mcp::events::{Piece, Splitter};
+use callward_engine::events::{Piece, Splitter};
 
 /// A call that goes on after its caller has hung up must end some time.
 const LONGEST_UNATTENDED: Duration = Duration::from_secs(600);

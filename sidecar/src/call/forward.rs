@@ -1,13 +1,13 @@
 //! Sends a cleared request to its server and passes the reply back.
 
 use callward_engine::Judgement;
+use callward_engine::audit::Attempt;
 use callward_engine::contract::{Effects, USER_TOKEN, session_of};
 use callward_engine::labels::Decision;
-use callward_engine::normalize::{Json, MediaType, wants_upgrade};
+use callward_engine::normalize::{Json, wants_upgrade};
 use http::header::{ACCEPT_ENCODING, CONTENT_TYPE, IF_RANGE, RANGE};
 use http::request::Parts;
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
-use hyper::body::Body;
 use hyper::upgrade::OnUpgrade;
 use uuid::Uuid;
 
@@ -15,118 +15,115 @@ use super::effects::Credential;
 use super::flight::Flight;
 use super::follow::Follower;
 use super::follow_mcp::McpCall;
+use super::request_body::Alarm;
 use super::standing::{Standing, Subject, join_upgraded};
 use super::trip::Trip;
 use super::{Cleared, Exchange, Mishap, ReplyBody, hop, refusal, refuse};
 use crate::Sidecar;
-use crate::contract::Scrubber;
+use crate::contract::{Scrubber, Turn};
 use crate::mcp::{Channel, Rewriter, Session};
 
-impl Exchange {
-    pub(super) async fn forward(mut self, cleared: Cleared) -> Response<ReplyBody> {
-        let (stamp, is_harmless) = (cleared.stamp(), cleared.is_harmless());
-        let mut flight = Flight::start(self.sidecar.clone(), cleared.ids());
-        let (engine, mut judgement) = cleared.into_parts();
-        let upgrade =
-            wants_upgrade(&self.head).then(|| self.head.extensions.remove::<OnUpgrade>()).flatten();
-        let may_last = self.head.method == Method::GET || upgrade.is_some() || self.body.streams();
-        let subject = Subject::of(&self.head, judgement.as_ref());
-        let mut effects = judgement.as_mut().and_then(|judgement| judgement.effects.take());
-        let listening = judgement.as_ref().and_then(|it| self.listen(it, effects.as_deref()));
-        let rewriter =
-            judgement.as_ref().filter(|it| it.is_mcp && !self.is_own).and_then(|judgement| {
-                let (session, channel) =
-                    (session_of(&self.request()), listening.as_ref().map(|it| it.channel));
-                Rewriter::prepare(
-                    &self.sidecar,
-                    judgement,
-                    &self.origin,
-                    &self.head,
-                    session,
-                    channel,
-                )
-            });
-        let scrubber = effects.as_mut().and_then(|effects| self.take_effect(effects));
-        if rewriter.is_some() {
-            ask_for_plain(&mut self.head);
-        }
-        let Self { sidecar, mut head, origin, body, passage, session, turn, .. } = self;
-        let body = body.into_body(&mut head, judgement.is_some() && engine.enforces());
-        // The judgement holds a copy of the arguments, which a slow server must not keep in memory.
-        let (server, watched) = judgement
-            .map(|judgement| {
-                (judgement.server, body.alarm().map(|alarm| (alarm, judgement.attempt)))
-            })
-            .unwrap_or_default();
-        let target = sidecar.aim(&mut head, &origin, server.as_deref(), passage.as_ref());
-        let (request, may_upgrade) = (Request::from_parts(head, body), upgrade.is_some());
-        let trip = Trip {
-            sidecar: sidecar.clone(),
-            server,
-            target,
-            request,
-            may_upgrade,
-            is_harmless,
-            scrubber,
-            rewriter,
-        };
+type Followed = (Box<Effects>, Option<Box<Turn>>, Option<Session>);
 
-        let (mut response, flight) = match effects.filter(|it| it.follows_result() && !may_upgrade)
-        {
-            Some(effects) => {
-                let follower = Follower::new(
-                    &sidecar,
-                    effects,
-                    stamp.map_or_else(Uuid::now_v7, |(_, id)| id),
-                    turn,
-                    flight,
-                );
-                (Box::pin(follower.follow(trip, listening, session)).await, None)
+const STOPPED: &str = "the upload was stopped and denied";
+
+/// What is kept of a request while it is away.
+struct Departure {
+    flight: Flight,
+    stamp: Option<(Decision, Uuid)>,
+    /// Present if a contract follows the call to its result.
+    followed: Option<Followed>,
+    listening: Option<Listening>,
+    /// Set for an upload that is checked as it streams.
+    watched: Option<(Alarm, Attempt)>,
+    upgrade: Option<OnUpgrade>,
+    may_last: bool,
+    standing: Standing,
+}
+
+impl Departure {
+    async fn await_reply(mut self, trip: Trip) -> Response<ReplyBody> {
+        let sidecar = self.standing.sidecar.clone();
+        let decision = self.stamp.map_or_else(Uuid::now_v7, |(_, id)| id);
+        let (mut response, mut flight) = match self.followed {
+            Some((effects, turn, session)) => {
+                let follower = Follower::new(&sidecar, effects, decision, turn, self.flight);
+                (Box::pin(follower.follow(trip, self.listening, session)).await, None)
             }
             None => {
-                listening.iter().for_each(|listening| listening.expect_all(&sidecar));
-                let replied = trip.make(&mut flight).await.map_err(Mishap::from);
+                self.listening.iter().for_each(|listening| listening.expect_all(&sidecar));
+                let replied = trip.make(&mut self.flight).await.map_err(Mishap::from);
                 let response = replied.unwrap_or_else(|mishap| {
                     let is_stopped =
-                        watched.as_ref().is_some_and(|(alarm, _)| alarm.get().is_some());
-                    flight.end(Err(if is_stopped {
-                        "the upload was stopped and denied".into()
-                    } else {
-                        mishap.to_string()
-                    }));
-                    mishap.problem(stamp.unzip().1.unwrap_or_default())
+                        self.watched.as_ref().is_some_and(|(it, _)| it.get().is_some());
+                    let why = if is_stopped { STOPPED.into() } else { mishap.to_string() };
+                    self.flight.end(Err(why));
+                    mishap.problem(decision)
                 });
-                (response, Some(flight))
+                (response, Some(self.flight))
             }
         };
-        if let Some((alarm, attempt)) = watched
+        if let Some((alarm, attempt)) = self.watched
             && let Some(fault) = alarm.get()
         {
             drop(flight);
             return Box::pin(refuse(&sidecar, attempt, fault)).await;
         }
-
-        let is_approved = matches!(stamp, Some((Decision::Escalate, _)));
-        let standing =
-            Standing { sidecar: &sidecar, engine, origin, passage, subject, is_approved };
-        match (upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS), flight) {
-            (Some(agent), Some(flight)) => {
-                let server = hyper::upgrade::on(&mut response);
-                sidecar.tasks.spawn(join_upgraded(agent, server, standing.lost(true), flight));
-            }
-            (_, flight) => {
-                hop::clean_reply(response.headers_mut());
-                if response.body().size_hint().exact().is_none() {
-                    let is_endless =
-                        may_last && MediaType::of(response.headers()) == MediaType::EventStream;
-                    response.body_mut().cut_off_when(standing.lost(is_endless));
-                }
-                flight.into_iter().for_each(|flight| response.body_mut().report_to(flight));
-            }
+        let is_switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+        if let Some((agent, flight)) = self.upgrade.zip(flight.take_if(|_| is_switched)) {
+            let server = hyper::upgrade::on(&mut response);
+            sidecar.tasks.spawn(join_upgraded(agent, server, self.standing.lost(true), flight));
+        } else {
+            self.standing.watch(&mut response, self.may_last);
+            flight.into_iter().for_each(|flight| response.body_mut().report_to(flight));
+            hop::clean_reply(response.headers_mut());
         }
         *response.version_mut() = Version::default();
-        refusal::stamp(&mut response, stamp);
+        refusal::stamp(&mut response, self.stamp);
         response
+    }
+}
+
+impl Exchange {
+    pub(super) fn forward(mut self, cleared: Cleared) -> impl Future<Output = Response<ReplyBody>> {
+        let (stamp, is_harmless) = (cleared.stamp(), cleared.is_harmless());
+        let flight = Flight::start(self.sidecar.clone(), cleared.ids());
+        let (engine, mut judgement) = cleared.into_parts();
+        let upgrade = wants_upgrade(&self.head).then(|| self.head.extensions.remove()).flatten();
+        let may_upgrade = upgrade.is_some();
+        let may_last = self.head.method == Method::GET || may_upgrade || self.body.streams();
+        let subject = Subject::of(&self.head, judgement.as_ref());
+        let mut effects = judgement.as_mut().and_then(|judgement| judgement.effects.take());
+        let listening = judgement.as_ref().and_then(|it| self.listen(it, effects.as_deref()));
+        let rewriter = judgement.as_ref().and_then(|it| self.rewriter(it, listening.as_ref()));
+        let scrubber = effects.as_mut().and_then(|effects| self.take_effect(effects));
+
+        let Self { sidecar, mut head, origin, body, passage, session, turn, .. } = self;
+        let body = body.into_body(&mut head, judgement.is_some() && engine.enforces());
+        // The judgement holds a copy of the arguments, which a slow server must not keep in memory.
+        let (server, attempt) = judgement.map(|it| (it.server, it.attempt)).unzip();
+        let (server, watched) = (server.flatten(), body.alarm().zip(attempt));
+        let target = sidecar.aim(&mut head, &origin, server.as_deref(), passage.as_ref());
+        let request = Request::from_parts(head, body);
+        let is_approved = matches!(stamp, Some((Decision::Escalate, _)));
+        let standing =
+            Standing { sidecar: sidecar.clone(), engine, origin, passage, subject, is_approved };
+        let trip =
+            Trip { sidecar, server, target, request, may_upgrade, is_harmless, scrubber, rewriter };
+        let followed =
+            effects.filter(|it| it.follows_result() && !may_upgrade).map(|it| (it, turn, session));
+        Departure { flight, stamp, followed, listening, watched, upgrade, may_last, standing }
+            .await_reply(trip)
+    }
+
+    fn rewriter(
+        &mut self,
+        judgement: &Judgement,
+        listening: Option<&Listening>,
+    ) -> Option<Box<Rewriter>> {
+        let channel = listening.map(|listening| listening.channel);
+        let prepare = || Rewriter::prepare(&self.sidecar, judgement, &self.request(), channel);
+        (!self.is_own).then(prepare).flatten().inspect(|_| ask_for_plain(&mut self.head))
     }
 
     /// Puts in the bound values and the credential. Gives what keeps the latter out of the reply.

@@ -8,7 +8,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::ReplyBody;
-use super::refusal::{META_KEY, PROBLEM, bad_gateway, respond};
+use super::refusal::{bad_gateway, problem, tool_error};
 use super::trip::Failure;
 
 pub(crate) enum Mishap {
@@ -59,20 +59,12 @@ impl Mishap {
             Self::Withheld => StatusCode::BAD_GATEWAY,
             Self::Failed(cause) => return bad_gateway(cause),
         };
-        let (_, mut problem) = self.fields(Some(decision));
-        let heading = [
-            ("title".into(), json!(status.canonical_reason())),
-            ("status".into(), json!(status.as_u16())),
-        ];
-        problem.as_object_mut().into_iter().for_each(|fields| fields.extend(heading.clone()));
-        respond(status, PROBLEM, problem.to_string())
+        problem(status, self.fields(Some(decision)).1)
     }
 
     /// A tool's error result, under the JSON-RPC id `id`.
     pub fn answer(&self, id: &str, decision: Option<Uuid>) -> String {
         let (text, fields) = self.fields(decision);
-        let content = [json!({"type": "text", "text": text})];
-        let result = json!({"resultType": "complete", "isError": true, "content": content, "_meta": {META_KEY: fields}});
-        format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#)
+        tool_error(id, &text, fields)
     }
 }

@@ -17,8 +17,8 @@ use uuid::Uuid;
 
 use super::intake::Intake;
 use super::{Cleared, Exchange, Gathered, ReplyBody, decoded};
-use crate::mcp::events::{Piece, Splitter};
 use crate::mcp::{Channel, response};
+use callward_engine::events::{Piece, Splitter};
 
 const LARGEST_RESULT: usize = 1024 * 1024;
 const MOST_PAGES: usize = 100;

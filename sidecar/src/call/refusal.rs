@@ -2,7 +2,7 @@
 
 use callward_engine::fault::Reason;
 use callward_engine::labels::Decision;
-use callward_engine::normalize::mcp::Message;
+use callward_engine::normalize::mcp::{self, Message};
 use callward_engine::{Decided, Judgement};
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
@@ -15,16 +15,14 @@ use crate::mcp::Session;
 
 const DECISION: HeaderName = HeaderName::from_static("callward-decision");
 const DECISION_ID: HeaderName = HeaderName::from_static("callward-decision-id");
-pub(super) const META_KEY: &str = "callward.dev/decision";
-pub(super) const PROBLEM: &str = "application/problem+json";
+const META_KEY: &str = "callward.dev/decision";
+const PROBLEM: &str = "application/problem+json";
 pub(super) const JSON: &str = "application/json";
 /// Outside the range that JSON-RPC and MCP reserve.
 const REFUSED: i32 = 40300;
 /// MCP's own code for a routing header that disagrees with the body.
 const HEADER_MISMATCH: i32 = -32020;
 const METHOD_NOT_FOUND: i32 = -32601;
-/// From this revision on, MCP says how an unknown method is answered. Revisions sort as text.
-const STATELESS_REVISION: &str = "2026-07-28";
 
 #[derive(Serialize)]
 struct Fields<'a> {
@@ -68,15 +66,15 @@ pub(super) fn reply(
     let Some(cause) = judgement.enforced().max_by_key(weight) else {
         return bad_gateway("nothing was decided");
     };
-    let revision = request.get("mcp-protocol-version").and_then(|value| value.to_str().ok());
-    let is_stateless = revision.is_some_and(|revision| revision >= STATELESS_REVISION);
+    let is_stateless = mcp::is_stateless(request);
     let prescribed = prescribed_error(cause.verdict.reason(), is_stateless);
     let mut response = match (json_rpc(judgement, is_stateless), prescribed) {
         (Some(answer), Some((status, _))) => respond(status, JSON, answer),
         (Some(answer), None) => deliver(answer, session),
-        (None, _) => {
-            problem(cause.into(), judgement.server.as_ref().is_some_and(|it| it.is_kubernetes()))
-        }
+        (None, _) => refuse_plainly(
+            cause.into(),
+            judgement.server.as_ref().is_some_and(|it| it.is_kubernetes()),
+        ),
     };
     let may_retry = cause.verdict.decision == Decision::Escalate
         || matches!(
@@ -125,27 +123,21 @@ fn answer(message: &Message, fields: Fields, is_stateless: bool) -> Option<Strin
     let id = message.id.as_ref()?.text();
     let text = fields.sentence();
     let prescribed = prescribed_error(fields.reason, is_stateless);
-    let (key, value) = if message.is_tool_call() && prescribed.is_none() {
-        let content = [json!({"type": "text", "text": text})];
-        (
-            "result",
-            json!({"resultType": "complete", "isError": true, "content": content, "_meta": {META_KEY: fields}}),
-        )
-    } else {
-        let code = prescribed.map_or(REFUSED, |(_, code)| code);
-        ("error", json!({"code": code, "message": text, "data": {META_KEY: fields}}))
-    };
-    Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"{key}":{value}}}"#))
+    if message.is_tool_call() && prescribed.is_none() {
+        return Some(tool_error(id, &text, fields));
+    }
+    let code = prescribed.map_or(REFUSED, |(_, code)| code);
+    let error = json!({"code": code, "message": text, "data": {META_KEY: fields}});
+    Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#))
 }
 
-fn problem(fields: Fields, is_kubernetes: bool) -> Response<ReplyBody> {
-    #[derive(Serialize)]
-    struct Problem<'a> {
-        title: Option<&'static str>,
-        status: u16,
-        #[serde(flatten)]
-        fields: Fields<'a>,
-    }
+pub(super) fn tool_error(id: &str, text: &str, fields: impl Serialize) -> String {
+    let content = [json!({"type": "text", "text": text})];
+    let result = json!({"resultType": "complete", "isError": true, "content": content, "_meta": {META_KEY: fields}});
+    format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#)
+}
+
+fn refuse_plainly(fields: Fields, is_kubernetes: bool) -> Response<ReplyBody> {
     let status = match fields.reason {
         Reason::MalformedRequest | Reason::HeaderMismatch => StatusCode::BAD_REQUEST,
         Reason::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
@@ -163,13 +155,26 @@ fn problem(fields: Fields, is_kubernetes: bool) -> Response<ReplyBody> {
         let refusal = json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": status.as_u16(), "reason": reason, "message": fields.sentence()});
         return respond(status, JSON, refusal.to_string());
     }
+    problem(status, fields)
+}
+
+pub(super) fn problem(status: StatusCode, fields: impl Serialize) -> Response<ReplyBody> {
+    #[derive(Serialize)]
+    struct Problem<T> {
+        title: Option<&'static str>,
+        status: u16,
+        #[serde(flatten)]
+        fields: T,
+    }
     let problem = Problem { title: status.canonical_reason(), status: status.as_u16(), fields };
     respond(status, PROBLEM, serde_json::to_string(&problem).unwrap_or_default())
 }
 
 pub(super) fn bad_gateway(cause: &str) -> Response<ReplyBody> {
-    let problem = json!({"title": "Bad Gateway", "status": 502, "detail": format!("The call was let through, but {cause}.")});
-    respond(StatusCode::BAD_GATEWAY, PROBLEM, problem.to_string())
+    problem(
+        StatusCode::BAD_GATEWAY,
+        json!({"detail": format!("The call was let through, but {cause}.")}),
+    )
 }
 
 pub(super) fn respond(

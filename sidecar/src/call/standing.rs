@@ -3,23 +3,25 @@
 use std::sync::Arc;
 
 use callward_engine::compile::Server;
-use callward_engine::normalize::{self, Body as View, Origin, mcp};
+use callward_engine::normalize::{self, Body as View, MediaType, Origin, mcp};
 use callward_engine::{Engine, Judgement};
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::Method;
 use http::request::Parts;
+use http::{Method, Response};
+use hyper::body::Body;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
 
+use super::ReplyBody;
 use super::flight::Flight;
 use crate::Sidecar;
 use crate::net::{Passage, copy_both_ways};
 
 /// What lets a long reply or an upgraded connection go on.
-pub(super) struct Standing<'a> {
-    pub sidecar: &'a Arc<Sidecar>,
+pub(super) struct Standing {
+    pub sidecar: Arc<Sidecar>,
     pub engine: Arc<Engine>,
     pub origin: Origin,
     pub passage: Option<Passage>,
@@ -67,11 +69,18 @@ impl Subject {
     }
 }
 
-impl Standing<'_> {
+impl Standing {
+    /// A reply of unknown length lasts only for as long as its request would pass.
+    pub fn watch(self, reply: &mut Response<ReplyBody>, may_last: bool) {
+        if reply.body().size_hint().exact().is_none() {
+            let is_endless = may_last && MediaType::of(reply.headers()) == MediaType::EventStream;
+            reply.body_mut().cut_off_when(self.lost(is_endless));
+        }
+    }
+
     /// Resolves when a policy change forbids the request, or the sidecar stops and it would never end.
     pub fn lost(self, is_endless: bool) -> BoxFuture<'static, &'static str> {
         let Self { sidecar, engine, origin, passage, subject, is_approved } = self;
-        let sidecar = sidecar.clone();
         let allows = move |engine: Arc<Engine>| {
             std::future::ready(subject.is_allowed(&engine, &origin, is_approved))
         };

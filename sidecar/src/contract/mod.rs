@@ -32,21 +32,21 @@ pub struct Contracts {
 }
 
 impl Contracts {
-    /// `secrets` has a folder for each Secret, and is `state_dir/secrets` by default.
-    pub fn open(
-        state_dir: &Path,
-        secrets: Option<PathBuf>,
-        limits: &Limits,
-    ) -> anyhow::Result<Self> {
+    pub fn open(state_dir: &Path, limits: &Limits) -> anyhow::Result<Self> {
         let ledger_file = state_dir.join("ledger.json");
         Ok(Self {
             ledger: Mutex::new(state::load(&ledger_file)?.unwrap_or_default()),
             ledger_file,
-            vault: Vault::new(secrets.unwrap_or_else(|| state_dir.join("secrets"))),
+            vault: Vault::new(state_dir.join("secrets")),
             repeats: Repeats::open(state_dir.join("repeats"), limits)?,
             changed: Default::default(),
             reading_keys: Default::default(),
         })
+    }
+
+    /// In place of `state_dir/secrets`. It has a folder for each Secret.
+    pub fn read_secrets_from(&mut self, folder: Option<PathBuf>) {
+        folder.into_iter().for_each(|folder| self.vault = Vault::new(folder));
     }
 
     /// The taint is saved before the agent can have read what caused it.

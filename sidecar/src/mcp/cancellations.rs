@@ -3,6 +3,7 @@
 
 use callward_engine::Judgement;
 use callward_engine::audit::Digest;
+use callward_engine::contract::session_of;
 use callward_engine::limits::Limits;
 use callward_engine::normalize::mcp::Message;
 use callward_engine::normalize::{Body, Json, Request};
@@ -59,10 +60,14 @@ fn first_message(judgement: &Judgement) -> Option<&Message> {
     judgement.messages.as_ref()?.all.first()
 }
 
-/// An id is unique only within its session, which HTTP+SSE names in the address.
-fn key(Request { head, origin, .. }: &Request, id: &Json) -> Digest {
-    let address = head.uri.path_and_query().map_or("", |address| address.as_str());
-    let session = head.headers.get("mcp-session-id").map_or(&[][..], |session| session.as_bytes());
-    let destination = origin.destination.to_string();
-    Digest::of_parts([destination.as_bytes(), address.as_bytes(), session, id.text().as_bytes()])
+/// An id is unique only within its session.
+fn key(request: &Request, id: &Json) -> Digest {
+    let destination = request.origin.destination.to_string();
+    let path = request.head.uri.path();
+    Digest::of_parts([
+        destination.as_bytes(),
+        path.as_bytes(),
+        session_of(request),
+        id.text().as_bytes(),
+    ])
 }

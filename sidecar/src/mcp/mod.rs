@@ -2,7 +2,6 @@
 
 mod awaited;
 mod cancellations;
-pub mod events;
 pub mod listing;
 mod progress;
 mod sessions;
@@ -12,9 +11,9 @@ use std::sync::Arc;
 
 use callward_engine::Judgement;
 use callward_engine::compile::Server;
-use callward_engine::contract::Listing;
+use callward_engine::contract::{Listing, session_of};
 use callward_engine::normalize::mcp::Intent;
-use callward_engine::normalize::{MediaType, Origin};
+use callward_engine::normalize::{MediaType, Origin, Request};
 use http::header::{CONTENT_LENGTH, ETAG};
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
@@ -48,21 +47,20 @@ impl Rewriter {
     pub fn prepare(
         sidecar: &Arc<Sidecar>,
         judgement: &Judgement,
-        origin: &Origin,
-        head: &Parts,
-        session: &[u8],
+        request: &Request,
         channel: Option<Channel>,
     ) -> Option<Box<Self>> {
         let server = judgement.server.as_ref().filter(|_| judgement.is_mcp)?;
+        let (Request { head, origin, .. }, session) = (*request, || session_of(request));
         let mut messages = judgement.messages.iter().flat_map(|messages| &messages.all);
         let lists = messages.any(|message| matches!(message.intent, Ok(Intent::ListTools)))
             && sidecar.engine().reads_lists();
         // The answer to any request can arrive on a GET stream, when a client resumes or uses HTTP+SSE.
         let is_stream = head.method == Method::GET;
-        let channel = channel.or_else(|| is_stream.then(|| Channel::new(server, session)));
+        let channel = channel.or_else(|| is_stream.then(|| Channel::new(server, session())));
         (lists || channel.is_some()).then(|| {
             let (sidecar, server, origin) = (sidecar.clone(), server.clone(), origin.clone());
-            let (head, session, lists) = (head.clone(), session.into(), lists || is_stream);
+            let (head, session, lists) = (head.clone(), session().into(), lists || is_stream);
             Box::new(Self { sidecar, server, head, origin, session, channel, lists })
         })
     }

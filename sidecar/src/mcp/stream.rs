@@ -6,9 +6,9 @@ use http_body_util::BodyExt;
 
 use super::Rewriter;
 use super::awaited::{Channel, Treated};
-use super::events::{Event, Piece, Splitter};
 use super::sessions::Registration;
 use crate::call::{BoxError, Mishap, ReplyBody};
+use callward_engine::events::{Event, Piece, Splitter};
 
 const UNREADABLE: &str = "its reply could not be checked, so it was withheld";
 /// Enough of either end of a response to hold its id.

@@ -1,7 +1,7 @@
 //! The sidecar's stream parsers give the same result however the bytes are split.
 #![no_main]
 
-use callward_sidecar::parsers::events::{Piece, Splitter};
+use callward_engine::events::{Piece, Splitter};
 use callward_sidecar::parsers::{Greeting, Sniffer, listing};
 use serde_json::Value;
 

@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 
 use anyhow::{Context, bail, ensure};
+use callward_engine::events::{Event, Piece, Splitter};
 use callward_engine::limits::Limits;
 use callward_engine::normalize::Json;
-use callward_sidecar::parsers::events::{Event, Piece, Splitter};
+use callward_engine::normalize::mcp::STATELESS_REVISION;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
@@ -19,7 +20,6 @@ use serde_json::{Value, json};
 use crate::author::policies::set;
 
 const HANDSHAKE_REVISION: &str = "2025-11-25";
-const STATELESS_REVISION: &str = "2026-07-28";
 const REVISION: &str = "mcp-protocol-version";
 const SESSION: &str = "mcp-session-id";
 

@@ -10,7 +10,7 @@ use anyhow::Context;
 use callward_engine::bundle::{ADMIN_PORT, PROXY_PORT, SECRETS_DIR};
 use callward_engine::labels::Environment;
 use callward_engine::normalize::Destination;
-use callward_sidecar::approvals::{Desk, Folder};
+use callward_sidecar::approvals::Desk;
 use callward_sidecar::audit::AuditLog;
 use callward_sidecar::contract::Contracts;
 use callward_sidecar::memory::Memory;
@@ -30,6 +30,8 @@ use self::options::{Cli, InPod, Local, Pod};
 static HEAP: Cap<MiMalloc> = Cap::new(MiMalloc, usize::MAX);
 
 fn main() -> ExitCode {
+    // The allocator would keep large freed blocks for seconds, which the memory limit has no room for.
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, 2048);
     let cli = Cli::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     match run(cli) {
@@ -104,20 +106,15 @@ async fn run_locally(options: Local, stop: impl Future<Output = ()>) -> anyhow::
     };
     std::fs::create_dir_all(&state_dir)
         .with_context(|| format!("cannot create {}", state_dir.display()))?;
-    let config = Config {
-        limits,
-        audit: options
-            .audit_file
-            .map_or_else(|| AuditLog::stdout(&state_dir), |path| AuditLog::file(&path))?,
-        contracts: Contracts::open(&state_dir, options.secrets_dir, &limits)?,
-        desk: Desk::Folder(Folder::create(&state_dir)?),
-        authority: Authority::load_or_create(&state_dir)?,
+    let audit = options
+        .audit_file
+        .map_or_else(|| AuditLog::stdout(&state_dir), |path| AuditLog::file(&path))?;
+    let mut config = Config {
         roots: Roots::system(options.upstream_ca.as_deref())?,
         memory: Memory::new(&limits, || HEAP.allocated()),
-        transparent: false,
-        proxy: vec![bind(options.listen)?],
-        admin: bind(options.admin)?,
+        ..Config::local(&state_dir, limits, audit, [bind(options.listen)?, bind(options.admin)?])?
     };
+    config.contracts.read_secrets_from(options.secrets_dir);
     tls::publish(&config.authority, &config.roots, &state_dir)?;
     for proxy in &config.proxy {
         tracing::info!("proxy on {}, admin on {}", proxy.local_addr()?, config.admin.local_addr()?);
@@ -164,10 +161,10 @@ async fn run_in_pod(options: Pod, stop: impl Future<Output = ()>) -> anyhow::Res
     };
     let spool = Spool::open(&state_dir, feed.store())?;
     let shipper = Shipper::start(operator.clone(), spool.clone());
-    let config = Config {
+    let mut config = Config {
         limits,
         audit: AuditLog::stdout(&state_dir)?.with_spool(spool),
-        contracts: Contracts::open(&state_dir, Some(SECRETS_DIR.into()), &limits)?,
+        contracts: Contracts::open(&state_dir, &limits)?,
         desk: Desk::Operator(operator),
         authority: Authority::load_or_create(&state_dir)?,
         roots: Roots::system(None)?.with_cluster(cluster_ca.as_deref())?,
@@ -176,6 +173,7 @@ async fn run_in_pod(options: Pod, stop: impl Future<Output = ()>) -> anyhow::Res
         proxy: ipv6.into_iter().chain([bind((Ipv4Addr::LOCALHOST, PROXY_PORT))?]).collect(),
         admin: bind((any, ADMIN_PORT))?,
     };
+    config.contracts.read_secrets_from(Some(SECRETS_DIR.into()));
     tls::publish(&config.authority, &config.roots, &public_dir)?;
     pod::share_trust_tools(&public_dir)?;
     let sidecar = Sidecar::start(config, engine)?;
