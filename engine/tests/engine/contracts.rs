@@ -1,7 +1,7 @@
 //! Contracts, with the sidecar's part played by hand and time passed in.
 
 use callward_engine::Judgement;
-use callward_engine::contract::Ledger;
+use callward_engine::contract::{Ledger, Listing};
 use callward_engine::needs::{Known, Needs, Reading};
 use callward_engine::normalize::{Body, Json, Request, origin_of};
 use jiff::{SignedDuration, Timestamp};
@@ -284,4 +284,25 @@ fn a_contract_with_a_slip_is_refused_by_its_field() {
         let error = compiled.err().map(|error| error.to_string()).unwrap_or_default();
         assert!(error.contains(&format!("tools[1].{field}: ")), "{contract} => {error}");
     }
+}
+
+#[test]
+fn a_denied_tool_is_listed_only_where_its_server_asks_for_that() {
+    let listed = |setting: &str| {
+        let servers = SERVERS.replacen(
+            "dataClass: internal",
+            &format!("dataClass: internal\n    {setting}"),
+            1,
+        );
+        let pod = Pod::production(&[policy(&servers)]);
+        let (server, head) = (pod.judge(&call("search")).server.unwrap(), parse(&mcp("")).0);
+        let listing = Listing { server: &server, head: &head, session: b"", now: now() };
+        ["search", "drop_database", "undeclared"].map(|name| {
+            pod.0
+                .present(&listing, &json!({"name": name}).to_string(), &mut Ledger::default())
+                .is_some()
+        })
+    };
+    assert_eq!(listed(""), [true, false, false]);
+    assert_eq!(listed("showDeniedTools: true"), [true, true, false]);
 }
