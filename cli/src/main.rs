@@ -44,7 +44,7 @@ enum Command {
     /// Print a script that completes commands and options in your shell
     #[command(after_help = "Example:\n  source <(callward completions bash)")]
     Completions { shell: clap_complete::Shell },
-    /// Approve or reject calls on a page in your browser
+    /// Approve or reject calls, and browse decisions, in your browser
     Console(console::Options),
     /// Watch a scripted agent meet the real proxy. Needs no cluster, root or network
     Demo(demo::Options),

@@ -11,11 +11,8 @@ use callward_engine::bundle::Bundle;
 use callward_engine::labels::Environment;
 use callward_engine::limits::Limits;
 use callward_engine::policy::read_file;
-use callward_sidecar::approvals::{Desk, Folder};
+use callward_sidecar::approvals::Folder;
 use callward_sidecar::audit::AuditLog;
-use callward_sidecar::contract::Contracts;
-use callward_sidecar::memory::Memory;
-use callward_sidecar::tls::{Authority, Roots};
 use callward_sidecar::{Config, Sidecar};
 use http::Request;
 use http_body_util::BodyExt;
@@ -45,18 +42,9 @@ impl Stage {
             read_file(policy.replace("TOOL_SERVER", &server.address.to_string()).as_bytes())?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let proxy = listener.local_addr()?;
-        let config = Config {
-            limits,
-            audit: AuditLog::file(&state.path().join(AUDIT_FILE))?,
-            desk: Desk::Folder(Folder::create(state.path())?),
-            contracts: Contracts::open(state.path(), &limits)?,
-            authority: Authority::load_or_create(state.path())?,
-            roots: Roots::default(),
-            memory: Memory::unmetered(&limits),
-            transparent: false,
-            proxy: vec![listener],
-            admin: TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?,
-        };
+        let audit = AuditLog::file(&state.path().join(AUDIT_FILE))?;
+        let listeners = [listener, TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?];
+        let config = Config::local(state.path(), limits, audit, listeners)?;
         let sidecar =
             Sidecar::start(config, Engine::new(&Bundle::local(environment, policies), limits)?)?;
         Ok(Self { sidecar, server, proxy, state })
