@@ -6,40 +6,9 @@ use std::sync::LazyLock;
 use jiter::{Jiter, JiterError, Peek};
 use regex::Regex;
 
+pub(crate) use super::secrets::overwrite;
+pub use super::secrets::{MASK, text};
 use crate::normalize::{Json, decode, form};
-
-pub const MASK: &str = "[masked]";
-
-/// No shape below is shorter.
-const SHORTEST_SECRET: usize = 10;
-
-/// Each shape's first group, if it has one, is what comes before the secret and stays.
-static SHAPES: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let shapes = [
-        // Only what can be a key's lines, or an agent could hide any text from an approver this way.
-        r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:\s|\\[nr]|[\w+/=]{16,}|(?:Proc-Type|DEK-Info): [\w,-]+)*(?:[\w+/=]{0,15}(?:\s|\\[nr])*-----END [A-Z ]*PRIVATE KEY-----)?",
-        r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
-        // It takes the rest of the word, or the shape above would scan that again after each match.
-        r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b[\w-]*",
-        r"\b(?:gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|sk-|[sr]k_(?:live|test)_|whsec_|hf_|npm_|AIza|ya29\.)[\w-]{16,}",
-        r"(hooks\.slack\.com/|^/services/T[A-Z0-9]+/B[A-Z0-9]+/|/bot\d+:)[\w/-]{16,}",
-        r"(\b(?:[Bb]earer|Basic) )[\w.~+/-]{16,}=*",
-        r"(://[\w.%+-]*:)[!-.0-?A-~]+(@)",
-        r#"((?i:password|passphrase|secret|token|(?:api|access|secret|private)[_-]?key)"\s?:\s?")[ !#-~]{4,}"#,
-        r"(\b(?i:cookie): ?)[\w.-]+=[\w.%+/=-]+(?:; ?[\w.-]+=[\w.%+/=-]+)*",
-        r#"((?i:password|passwd|passphrase|secret|token|signature|[?&]sig|(?:api|access|secret|private)[_-]?key)["']?\s?[=:]\s?["']?|--(?i:password|token|secret|api-key) |(?i:authorization): ?(?:[A-Za-z]{2,16} )?)[!#-%(-+\--:<-~]{4,}"#,
-    ];
-    Regex::new(&format!("(?-u){}", shapes.join("|"))).ok()
-});
-
-pub fn text(text: &str) -> Cow<'_, str> {
-    if text.len() < SHORTEST_SECRET {
-        return text.into();
-    }
-    SHAPES.as_ref().map_or(MASK.into(), |shapes| {
-        shapes.replace_all(text, "${1}${2}${3}${5}${6}${7}[masked]${4}")
-    })
-}
 
 /// A path as it was sent, unless its escapes hide a secret or `named` holds one.
 pub(crate) fn path<'p>(

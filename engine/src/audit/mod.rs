@@ -6,6 +6,7 @@ mod digest;
 mod line;
 pub mod mask;
 mod record;
+mod secrets;
 pub mod trail;
 mod verify;
 mod written;

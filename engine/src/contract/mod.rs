@@ -125,11 +125,8 @@ impl Contract {
         });
         let idempotency = tool.idempotency.as_deref().map(|written| {
             let key = written.key.as_ref().map(|key| cel("key", key, scope, limits)).transpose()?;
-            if key.as_ref().is_some_and(|key| key.reads_time() || key.reads("session")) {
-                return Err(FieldError::new(
-                    "key",
-                    "cannot read now or session, which differ for a repeat",
-                ));
+            if key.as_ref().is_some_and(|key| key.reads_time()) {
+                return Err(FieldError::new("key", "cannot read now, which differs for a repeat"));
             }
             Ok((key, time("window", &written.window)?))
         });

@@ -1,15 +1,12 @@
 //! Finds personal data by its shape, and by the name of its field.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::bytes::Regex;
 
-use crate::audit::mask::MASK;
-
-static EMAIL: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(r"[\p{L}0-9._%+'-]+(?:@|%40)[\p{L}0-9-]+(?:\.[\p{L}0-9-]+)*\.\p{L}{2,}").ok()
-});
+use crate::audit::mask::{MASK, overwrite};
 
 static NUMBERS: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let shapes = [
@@ -23,26 +20,67 @@ static NUMBERS: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(&format!("(?-u){}", shapes.join("|"))).ok()
 });
 
-/// No number above has fewer.
-const FEWEST_DIGITS: usize = 8;
+/// No number above has fewer, but for a phone number after a plus. A date has one less.
+const FEWEST_DIGITS: usize = 9;
 
 pub(super) fn text(text: &str) -> Cow<'_, str> {
-    let bytes = text.as_bytes();
-    let may_have_email = memchr::memchr2(b'@', b'%', bytes).is_some();
-    let may_have_number =
-        bytes.iter().filter(|it| it.is_ascii_digit()).nth(FEWEST_DIGITS - 1).is_some();
-    let text = if may_have_email { mask(text.into(), &EMAIL, |_| true) } else { text.into() };
-    if may_have_number { mask(text, &NUMBERS, has_right_checksum) } else { text }
+    if text.len() < "a@b.cd".len() {
+        return text.into();
+    }
+    let Some(numbers) = &*NUMBERS else { return MASK.into() };
+    overwrite(overwrite(text.into(), next_email), |text, from| {
+        next_number(numbers, text.as_bytes(), from)
+    })
 }
 
-fn mask<'t>(text: Cow<'t, str>, shapes: &Option<Regex>, counts: fn(&str) -> bool) -> Cow<'t, str> {
-    let Some(shapes) = shapes else { return MASK.into() };
-    let (mut masked, mut done) = (String::new(), 0);
-    for found in shapes.find_iter(&text).filter(|found| counts(found.as_str())) {
-        masked.extend([text.get(done..found.start()).unwrap_or_default(), MASK]);
-        done = found.end();
+fn next_email(text: &str, from: usize) -> Option<Range<usize>> {
+    memchr::memchr2_iter(b'@', b'%', text.as_bytes().get(from..)?).find_map(|offset| {
+        let (before, rest) = text.get(from..)?.split_at_checked(offset)?;
+        let after = rest.strip_prefix('@').or(rest.strip_prefix("%40"))?;
+        let is_other = |letter: char| !letter.is_alphanumeric() && !matches!(letter, '-' | '.');
+        let domain = after.split(is_other).next()?.trim_end_matches(|it: char| !it.is_alphabetic());
+        let (_, last) = domain.rsplit_once('.').filter(|(first, _)| !first.is_empty())?;
+        let start = before
+            .trim_end_matches(|it| !is_other(it) || matches!(it, '_' | '%' | '+' | '\''))
+            .len();
+        let is_email = start < offset && last.len() >= 2 && last.starts_with(char::is_alphabetic);
+        is_email.then(|| from + start..text.len() - after.len() + domain.len())
+    })
+}
+
+/// Shows the shapes only those stretches of text that have enough digits close together.
+fn next_number(shapes: &Regex, text: &[u8], from: usize) -> Option<Range<usize>> {
+    let mut at = from;
+    loop {
+        let first = at + first_digit(text.get(at..)?)?;
+        let is_part = |byte: &&u8| matches!(byte, b'0'..=b'9' | b'A'..=b'Z' | b' ' | b'.' | b'(' | b')' | b'+' | b'-');
+        let stretch = text.get(first..)?.iter().take_while(is_part);
+        let (length, digits) = stretch.fold((0, 0), |(length, digits), it| {
+            (length + 1, digits + usize::from(it.is_ascii_digit()))
+        });
+        // A number can start with a country or a bracket, and its end needs a look at what follows.
+        let (mut start, end) =
+            (first.saturating_sub(2).max(at), text.len().min(first + length + 1));
+        let has_enough = digits >= FEWEST_DIGITS
+            || digits == FEWEST_DIGITS - 1 && text.get(start..end)?.contains(&b'+');
+        while let Some(found) =
+            has_enough.then(|| shapes.find_at(text.get(..end)?, start)).flatten()
+        {
+            if str::from_utf8(found.as_bytes()).is_ok_and(has_right_checksum) {
+                return Some(found.range());
+            }
+            start = found.end();
+        }
+        at = first + length;
     }
-    if done == 0 { text } else { (masked + text.get(done..).unwrap_or_default()).into() }
+}
+
+/// Sixteen bytes are tested at once, which the compiler makes one instruction.
+fn first_digit(text: &[u8]) -> Option<usize> {
+    let has_none =
+        |chunk: &&[u8; 16]| !chunk.iter().fold(false, |any, it| any | it.is_ascii_digit());
+    let skipped = 16 * text.as_chunks().0.iter().take_while(has_none).count();
+    Some(skipped + text.get(skipped..)?.iter().position(u8::is_ascii_digit)?)
 }
 
 /// Ids and timestamps look like card numbers and IBANs, but seldom add up like them.

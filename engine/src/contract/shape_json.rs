@@ -1,5 +1,7 @@
 //! Shapes JSON in one pass, with its order and its numbers as they were.
 
+use std::borrow::Cow;
+
 use foldhash::HashMap;
 use jiter::{Jiter, Peek};
 
@@ -19,20 +21,12 @@ impl Shape {
         fields: Option<&Fields>,
         marks: bool,
     ) -> Result<String, Unshapeable> {
-        let mut writer = Writer {
-            shape: self,
-            input: text,
-            out: Vec::with_capacity(text.len() + 128),
-            keys: HashMap::default(),
-            marks: marks && self.is_untrusted(),
-        };
+        let mut writer = Writer::new(self, text);
+        writer.marks &= marks;
         let mut reader = Jiter::new(text.as_bytes()).with_allow_inf_nan();
         loop {
             let first = reader.peek()?;
-            if fields.is_some() && !matches!(first, Peek::Object | Peek::Array | Peek::Null) {
-                return Err(Unshapeable);
-            }
-            writer.value(&mut reader, first, Within { fields, is_masked: false, depth: 0 })?;
+            writer.document(&mut reader, first, fields)?;
             let is_last =
                 text.get(reader.current_index()..).is_none_or(|rest| rest.trim_start().is_empty());
             writer.out.extend((!is_last || text.ends_with('\n')).then_some(b'\n'));
@@ -51,16 +45,38 @@ struct Within<'f> {
     depth: usize,
 }
 
-struct Writer<'a> {
-    shape: &'a Shape,
-    input: &'a str,
-    out: Vec<u8>,
+pub(super) struct Writer<'a> {
+    pub shape: &'a Shape,
+    pub out: Vec<u8>,
     /// Whether a key names something to mask, and its own redacted text. Rows repeat their keys.
     keys: HashMap<String, (bool, Vec<u8>)>,
     marks: bool,
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    pub fn new(shape: &'a Shape, input: &str) -> Self {
+        let out = Vec::with_capacity(input.len() + 256);
+        Self { shape, out, keys: HashMap::default(), marks: shape.is_untrusted() }
+    }
+
+    /// A whole result, of which `fields` are kept.
+    pub fn document(
+        &mut self,
+        reader: &mut Jiter,
+        peek: Peek,
+        fields: Option<&Fields>,
+    ) -> Result<(), Unshapeable> {
+        if Self::is_dropped(peek, fields) {
+            return Err(Unshapeable);
+        }
+        self.value(reader, peek, Within { fields, is_masked: false, depth: 0 })
+    }
+
+    /// Some other part of a message, which is only redacted.
+    pub fn part(&mut self, reader: &mut Jiter, peek: Peek) -> Result<(), Unshapeable> {
+        self.value(reader, peek, Within { fields: None, is_masked: false, depth: 1 })
+    }
+
     fn value(&mut self, reader: &mut Jiter, peek: Peek, within: Within) -> Result<(), Unshapeable> {
         match peek {
             Peek::Object | Peek::Array if within.depth == DEEPEST => return Err(Unshapeable),
@@ -69,7 +85,13 @@ impl Writer<'_> {
             Peek::String if within.is_masked => {
                 reader.known_skip(peek).map(|()| self.string(MASK))??
             }
-            Peek::String => self.string(&self.shape.redacted(reader.known_str()?))?,
+            Peek::String => {
+                let start = reader.current_index();
+                match self.shape.redacted(reader.known_str()?) {
+                    Cow::Owned(masked) => self.string(&masked)?,
+                    Cow::Borrowed(_) => self.out.extend_from_slice(reader.slice_to_current(start)),
+                }
+            }
             _ => {
                 let start = reader.current_index();
                 reader.known_skip(peek)?;
@@ -84,14 +106,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn string(&mut self, text: &str) -> Result<(), Unshapeable> {
-        // The reader lends the input itself exactly when the string has no escapes.
-        if self.input.as_bytes().as_ptr_range().contains(&text.as_ptr()) {
-            for piece in ["\"", text, "\""] {
-                self.out.extend_from_slice(piece.as_bytes());
-            }
-            return Ok(());
-        }
+    pub fn string(&mut self, text: &str) -> Result<(), Unshapeable> {
         Ok(serde_json::to_writer(&mut self.out, text)?)
     }
 
@@ -100,7 +115,7 @@ impl Writer<'_> {
         fields.is_some() && !matches!(peek, Peek::Object | Peek::Array | Peek::Null)
     }
 
-    fn close(&mut self, bracket: u8) {
+    pub fn close(&mut self, bracket: u8) {
         self.out.pop_if(|last| *last == b',');
         self.out.push(bracket);
     }

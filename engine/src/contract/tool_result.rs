@@ -1,120 +1,168 @@
-//! Shapes the answer to an MCP tool call.
+//! Shapes the answer to an MCP tool call, in one pass.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
-use serde_json::value::{RawValue, to_raw_value};
+use jiter::{Jiter, Peek};
 use uuid::Uuid;
 
 use super::shape::{Fields, Shape, Unshapeable};
+use super::shape_json::Writer;
 
-/// Values stay as the server wrote them.
-type Object = BTreeMap<String, Box<RawValue>>;
-
-const STRUCTURED: &str = "structuredContent";
-
-fn object(json: &RawValue) -> Result<Object, Unshapeable> {
-    Ok(serde_json::from_str(json.get())?)
-}
-
-fn text_at(object: &Object, key: &str) -> Option<String> {
-    serde_json::from_str(object.get(key)?.get()).ok()
-}
+type Shaped<T = ()> = Result<T, Unshapeable>;
 
 impl Shape {
     /// A whole JSON-RPC response. `mark` is an id that its writer cannot know.
-    pub fn answer(&self, message: &str, mark: Uuid) -> Result<String, Unshapeable> {
-        let mut message: Object = serde_json::from_str(message)?;
-        for (key, value) in &mut message {
-            match key.as_str() {
-                "id" | "jsonrpc" => {}
-                "result" => *value = to_raw_value(&self.result(object(value)?, mark)?)?,
-                _ => *value = self.unpicked(value)?,
+    pub fn answer(&self, message: &str, mark: Uuid) -> Shaped<String> {
+        let reader = Jiter::new(message.as_bytes()).with_allow_inf_nan();
+        let mut answer = Answer { writer: Writer::new(self, message), reader, mark };
+        answer.members(|answer, key, peek| match key {
+            "id" | "jsonrpc" => answer.copy(peek),
+            "result" => answer.result(),
+            _ => answer.part(peek),
+        })?;
+        answer.reader.finish()?;
+        String::from_utf8(answer.writer.out).map_err(|_| Unshapeable)
+    }
+}
+
+struct Answer<'a> {
+    writer: Writer<'a>,
+    reader: Jiter<'a>,
+    mark: Uuid,
+}
+
+impl Answer<'_> {
+    /// Writes an object. A member for which `value` writes nothing is left out.
+    fn members(&mut self, mut value: impl FnMut(&mut Self, &str, Peek) -> Shaped) -> Shaped {
+        self.writer.out.push(b'{');
+        let mut next = self.reader.next_object()?.map(String::from);
+        while let Some(key) = next {
+            let start = self.writer.out.len();
+            self.writer.string(&key)?;
+            self.writer.out.push(b':');
+            let (empty, peek) = (self.writer.out.len(), self.reader.peek()?);
+            value(self, &key, peek)?;
+            if self.writer.out.len() == empty {
+                self.writer.out.truncate(start)
+            } else {
+                self.writer.out.push(b',')
             }
+            next = self.reader.next_key()?.map(String::from);
         }
-        Ok(serde_json::to_string(&message)?)
+        self.writer.close(b'}');
+        Ok(())
     }
 
-    fn unpicked(&self, json: &RawValue) -> Result<Box<RawValue>, Unshapeable> {
-        Ok(RawValue::from_string(self.json(json.get(), None, false)?)?)
+    fn copy(&mut self, peek: Peek) -> Shaped {
+        let start = self.reader.current_index();
+        self.reader.known_skip(peek)?;
+        self.writer.out.extend_from_slice(self.reader.slice_to_current(start));
+        Ok(())
     }
 
-    fn result(&self, mut result: Object, mark: Uuid) -> Result<Object, Unshapeable> {
-        let is_error = result.get("isError").is_some_and(|it| it.get() == "true");
-        let fields = self.fields.as_ref().filter(|_| !is_error);
-        let (content, structured) = (result.remove("content"), result.remove(STRUCTURED));
-        let known = ["isError", "resultType", "inputRequests", "requestState"];
-        result.retain(|key, _| fields.is_none() || known.contains(&key.as_str()));
-        // The client has to send this one back as it is.
-        for (_, value) in result.iter_mut().filter(|(key, _)| *key != "requestState") {
-            *value = self.unpicked(value)?;
-        }
-        let structured = structured.map(|it| self.structured(&it, fields, mark)).transpose()?;
-        if let Some(content) = content {
-            let blocks = serde_json::from_str::<Vec<Object>>(content.get())?.into_iter();
-            let blocks: Result<Vec<_>, _> =
-                blocks.map(|block| self.block(block, fields, mark)).collect();
-            let blocks = match (blocks, &structured) {
-                // Prose has no fields to pick, but it only repeats the structured result.
-                (Err(_), Some(structured)) if fields.is_some() => {
-                    to_raw_value(&[serde_json::json!({"type": "text", "text": structured.get()})])?
-                }
-                (blocks, _) => to_raw_value(&blocks?)?,
-            };
-            result.insert("content".into(), blocks);
-        }
-        result.extend(structured.map(|structured| (STRUCTURED.into(), structured)));
-        Ok(result)
+    fn part(&mut self, peek: Peek) -> Shaped {
+        self.writer.part(&mut self.reader, peek)
     }
 
-    fn structured(
-        &self,
-        json: &RawValue,
-        fields: Option<&Fields>,
-        mark: Uuid,
-    ) -> Result<Box<RawValue>, Unshapeable> {
-        // The SDKs wrap a result that is not an object as {"result": …}, and clients unwrap that.
-        let is_wrapper =
-            |it: &Object| it.len() == 1 && fields.is_none_or(|fields| !fields.has("result"));
-        let wrapper = json
-            .get()
-            .trim_start_matches(['{', ' ', '\n'])
-            .starts_with(r#""result""#)
-            .then(|| object(json).ok());
-        let Some(mut wrapper) = wrapper.flatten().filter(is_wrapper) else {
-            return Ok(RawValue::from_string(self.json(json.get(), fields, true)?)?);
+    fn text(&mut self, fields: Option<&Fields>) -> Shaped {
+        let shaped = self.writer.shape.text(self.reader.next_str()?, fields, self.mark, true)?;
+        self.writer.string(&shaped)
+    }
+
+    /// Whether the object that comes next has a member whose key and value both fit.
+    fn has(&self, key_fits: fn(&str) -> bool, value_fits: fn(Peek) -> bool) -> Shaped<bool> {
+        let mut ahead = self.reader.clone();
+        let mut next = ahead.next_object()?.map(key_fits);
+        while let Some(fits) = next {
+            let peek = ahead.peek()?;
+            if fits && value_fits(peek) {
+                return Ok(true);
+            }
+            ahead.known_skip(peek)?;
+            next = ahead.next_key()?.map(key_fits);
+        }
+        Ok(false)
+    }
+
+    fn result(&mut self) -> Shaped {
+        let fields = match &self.writer.shape.fields {
+            Some(_) if self.has(|key| key == "isError", |value| value == Peek::True)? => None,
+            fields => fields.as_ref(),
         };
-        for inner in wrapper.values_mut() {
-            *inner = match serde_json::from_str::<String>(inner.get()) {
-                Ok(text) => to_raw_value(&self.text(&text, fields, mark, true)?)?,
-                Err(_) => RawValue::from_string(self.json(inner.get(), fields, true)?)?,
-            };
+        let (mut structured, mut gap): (Option<Range<usize>>, _) = (None, None);
+        self.members(|answer, key, peek| {
+            let start = answer.writer.out.len();
+            match key {
+                "content" => {
+                    let before = answer.reader.clone();
+                    if answer.blocks(fields).is_err() {
+                        fields.ok_or(Unshapeable)?;
+                        (answer.reader, gap) = (before, Some(start));
+                        answer.reader.known_skip(peek)?;
+                        answer.writer.out.truncate(start);
+                        answer.writer.out.extend(b"[]");
+                    }
+                }
+                "structuredContent" if peek != Peek::Null => {
+                    answer.structured(peek, fields)?;
+                    structured = Some(start..answer.writer.out.len());
+                }
+                // The client has to send this one back as it is.
+                "requestState" => answer.copy(peek)?,
+                "isError" | "resultType" | "inputRequests" => answer.part(peek)?,
+                _ if fields.is_some() => answer.reader.known_skip(peek)?,
+                _ => answer.part(peek)?,
+            }
+            Ok(())
+        })?;
+        // Prose has no fields to pick, but it only repeats the structured result.
+        let Some(gap) = gap else { return Ok(()) };
+        let text = structured.and_then(|span| str::from_utf8(self.writer.out.get(span)?).ok());
+        let block =
+            serde_json::json!({"type": "text", "text": text.ok_or(Unshapeable)?}).to_string();
+        self.writer.out.splice(gap + 1..gap + 1, block.into_bytes());
+        Ok(())
+    }
+
+    fn structured(&mut self, peek: Peek, fields: Option<&Fields>) -> Shaped {
+        // The SDKs wrap a result that is not an object as {"result": …}, and clients unwrap that.
+        let is_wrapper = peek == Peek::Object
+            && fields.is_none_or(|fields| !fields.has("result"))
+            && !self.has(|key| key != "result", |_| true)?;
+        if !is_wrapper {
+            return self.writer.document(&mut self.reader, peek, fields);
         }
-        Ok(to_raw_value(&wrapper)?)
+        self.members(|answer, _, peek| match peek {
+            Peek::String => answer.text(fields),
+            _ => answer.writer.document(&mut answer.reader, peek, fields),
+        })
+    }
+
+    fn blocks(&mut self, fields: Option<&Fields>) -> Shaped {
+        self.writer.out.push(b'[');
+        let mut next = self.reader.next_array()?;
+        while next.is_some() {
+            self.block(fields, true)?;
+            self.writer.out.push(b',');
+            next = self.reader.array_step()?;
+        }
+        self.writer.close(b']');
+        Ok(())
     }
 
     /// A block of content, or the resource embedded in one.
-    fn block(
-        &self,
-        mut block: Object,
-        fields: Option<&Fields>,
-        mark: Uuid,
-    ) -> Result<Object, Unshapeable> {
-        let is_binary = block.contains_key("data") || block.contains_key("blob");
-        let has_text = block.contains_key("text") || block.contains_key("resource");
-        if is_binary && self.hides() || !has_text && fields.is_some() {
-            return Err(Unshapeable);
-        }
-        let text = text_at(&block, "text");
-        for (key, value) in &mut block {
-            *value = match (key.as_str(), &text) {
-                ("text", Some(text)) => to_raw_value(&self.text(text, fields, mark, true)?)?,
-                ("resource", _) if !object(value)?.contains_key("resource") => {
-                    to_raw_value(&self.block(object(value)?, fields, mark)?)?
-                }
-                ("text" | "resource", _) => return Err(Unshapeable),
-                _ => self.unpicked(value)?,
-            };
-        }
-        Ok(block)
+    fn block(&mut self, fields: Option<&Fields>, may_embed: bool) -> Shaped {
+        let mut has_text = false;
+        self.members(|answer, key, peek| {
+            has_text |= key == "text" || key == "resource";
+            match key {
+                "text" => answer.text(fields),
+                "resource" if may_embed => answer.block(fields, false),
+                "resource" => Err(Unshapeable),
+                "data" | "blob" if answer.writer.shape.hides() => Err(Unshapeable),
+                _ => answer.part(peek),
+            }
+        })?;
+        if has_text || fields.is_none() { Ok(()) } else { Err(Unshapeable) }
     }
 }

@@ -14,9 +14,19 @@ use crate::fault::Fault;
 
 #[derive(Clone, Debug)]
 pub struct Json {
-    document: Arc<String>,
+    document: Arc<Document>,
     span: Range<usize>,
 }
+
+#[derive(Debug)]
+struct Document {
+    text: String,
+    /// A few long values near the top, so that finding an MCP call's arguments need not scan them.
+    landmarks: Vec<Range<usize>>,
+}
+
+const MOST_LANDMARKS: usize = 4;
+const SHORTEST_LANDMARK: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JsonError {
@@ -49,18 +59,20 @@ impl Json {
             input: bytes,
             out: String::with_capacity(bytes.len()),
             members: Vec::with_capacity(16),
+            landmarks: Vec::new(),
             max_depth,
         };
         let mut reader = Jiter::new(bytes);
         let first = reader.peek()?;
         writer.value(&mut reader, first, 0)?;
         reader.finish()?;
-        Ok(Self::from_canonical(writer.out))
+        let document = Document { text: writer.out, landmarks: writer.landmarks };
+        Ok(Self { span: 0..document.text.len(), document: Arc::new(document) })
     }
 
     /// Takes text that is canonical already, as `serde_json::Value` prints it.
     pub(crate) fn from_canonical(text: String) -> Self {
-        Self { span: 0..text.len(), document: Arc::new(text) }
+        Self { span: 0..text.len(), document: Arc::new(Document { text, landmarks: Vec::new() }) }
     }
 
     pub fn of(value: &serde_json::Value) -> Self {
@@ -70,7 +82,7 @@ impl Json {
     /// This object, with a member added or replaced.
     pub fn with(&self, key: &str, value: &Self) -> Self {
         let key = serde_json::Value::from(key).to_string();
-        let slice = |span| self.document.get(span).unwrap_or_default();
+        let slice = |span| self.document.text.get(span).unwrap_or_default();
         let mut spans = self.children(self.is_object());
         let others = std::iter::from_fn(|| Some((slice(spans.next()?), slice(spans.next()?))));
         let mut members: Vec<_> = others.filter(|(other, _)| *other != key).collect();
@@ -118,7 +130,7 @@ impl Json {
     }
 
     pub fn text(&self) -> &str {
-        self.document.get(self.span.clone()).unwrap_or_default()
+        self.document.text.get(self.span.clone()).unwrap_or_default()
     }
 
     pub fn is_object(&self) -> bool {
@@ -141,7 +153,7 @@ impl Json {
     pub fn members(&self) -> impl Iterator<Item = (Cow<'_, str>, Self)> {
         let mut values = self.children(self.is_object());
         std::iter::from_fn(move || {
-            let key = unquote(self.document.get(values.next()?)?)?;
+            let key = unquote(self.document.text.get(values.next()?)?)?;
             Some((key, self.slice(values.next()?)))
         })
     }
@@ -163,8 +175,9 @@ impl Json {
     fn children(&self, has_children: bool) -> impl Iterator<Item = Range<usize>> {
         let mut start = if has_children { self.span.start + 1 } else { self.span.end };
         std::iter::from_fn(move || {
-            let rest = self.document.as_bytes().get(start..self.span.end - 1)?;
-            let span = start..start + value_length(rest)?;
+            let rest = self.document.text.as_bytes().get(start..self.span.end - 1)?;
+            let known = self.document.landmarks.iter().find(|span| span.start == start).cloned();
+            let span = known.or_else(|| Some(start..start + value_length(rest)?))?;
             start = span.end + 1;
             Some(span)
         })
@@ -211,6 +224,7 @@ struct Canonical<'a> {
     out: String,
     /// The members of all objects that are still open.
     members: Vec<Member>,
+    landmarks: Vec<Range<usize>>,
     max_depth: usize,
 }
 
@@ -266,6 +280,13 @@ impl Canonical<'_> {
             self.out.push(':');
             let peek = reader.peek()?;
             self.value(reader, peek, depth)?;
+            let value = key_end as usize + 1..self.out.len();
+            if depth <= 2
+                && value.len() >= SHORTEST_LANDMARK
+                && self.landmarks.len() < MOST_LANDMARKS
+            {
+                self.landmarks.push(value);
+            }
             self.members.push(Member { start, key_end, end: self.out.len() as u32 });
             next = reader.next_key()?;
             self.out.extend(next.map(|_| ','));
@@ -290,7 +311,15 @@ impl Canonical<'_> {
             return Err(JsonError::DuplicateKey);
         }
         let unsorted = self.out.split_off(body);
+        let before = self.landmarks.clone();
         for member in members {
+            let moved = self.landmarks.iter_mut().zip(&before);
+            for (landmark, old) in
+                moved.filter(|(_, old)| (member.start..member.end).contains(&(old.start as u32)))
+            {
+                let start = self.out.len() + old.start - member.start as usize;
+                *landmark = start..start + old.len();
+            }
             let span = member.start as usize - body..member.end as usize - body;
             self.out.extend([unsorted.get(span).unwrap_or_default(), ","]);
         }

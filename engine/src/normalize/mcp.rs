@@ -1,7 +1,9 @@
 //! The JSON-RPC messages in the body of a request to an MCP server.
 
-use super::Json;
+use jiter::Jiter;
+
 use super::name::alike;
+use super::{Json, JsonError};
 use crate::fault::{Fault, Reason};
 use crate::limits::Limits;
 
@@ -181,4 +183,23 @@ pub(super) fn fields<const N: usize>(object: &Json, names: [&str; N]) -> Fields<
         }
     }
     fields
+}
+
+/// The id of a response, found without reading more of it than that takes. Absent for any other message.
+pub fn response_id(message: &str) -> Result<Option<&str>, JsonError> {
+    let mut reader = Jiter::new(message.as_bytes()).with_allow_inf_nan();
+    let (mut id, mut is_response) = (None, false);
+    let role = |key: &str| (key == "id", key == "result" || key == "error");
+    let mut next = reader.next_object()?.map(role);
+    while let Some((is_id, is_outcome)) = next {
+        is_response |= is_outcome;
+        if is_response && id.is_some() {
+            break;
+        }
+        let (peek, start) = (reader.peek()?, reader.current_index());
+        reader.known_skip(peek)?;
+        id = id.or(message.get(start..reader.current_index()).filter(|_| is_id));
+        next = reader.next_key()?.map(role);
+    }
+    Ok(is_response.then(|| id.unwrap_or("null")))
 }

@@ -7,6 +7,17 @@ fn pod() -> Pod {
 }
 
 #[test]
+fn long_values_are_found_wherever_sorting_moves_them() {
+    let long = |letter: &str| format!(r#""{}""#, letter.repeat(600));
+    let [a, b, c] = ["a", "b", "c"].map(long);
+    let text = format!(r#"{{"z":{{"y":{a},"x":[{b}],"w":1}},"v":{c},"u":{a},"t":{b},"s":2}}"#);
+    let json = callward_engine::normalize::Json::parse(text.as_bytes(), 9).unwrap();
+    let at = |path: &str| path.split('.').fold(json.clone(), |it, key| it.get(key).unwrap());
+    let found = ["z.y", "z.x", "z.w", "v", "u", "t", "s"].map(|path| at(path).text().to_owned());
+    assert_eq!(found, [&a, &format!("[{b}]"), "1", &c, &a, &b, "2"]);
+}
+
+#[test]
 fn the_protocols_own_traffic_passes() {
     pod().expect_all(
         UNJUDGED,

@@ -14,7 +14,7 @@ use super::follow::{Effect, Follower};
 use super::trip::Trip;
 use super::{BoxError, Mishap, ReplyBody, refusal};
 use crate::contract::Kept;
-use crate::mcp::{Answer, Channel, Session, event, response};
+use crate::mcp::{Answer, Channel, Session, event, result_in};
 
 pub(super) struct McpCall {
     pub id: Json,
@@ -76,9 +76,7 @@ impl Follower {
         if !self.has_work_left() {
             return;
         }
-        let result = response(&raw).ok().flatten().and_then(|(_, result)| result);
-        let effect = match result.map(|it| serde_json::from_str::<Outcome>(it).unwrap_or_default())
-        {
+        let effect = match result_in::<Outcome>(&raw).unwrap_or(Some(Outcome::default())) {
             None => Effect::None,
             Some(outcome) if outcome.result_type.as_deref() == Some("input_required") => {
                 Effect::None

@@ -177,7 +177,7 @@ struct Listening {
 
 impl Listening {
     fn expect_all(&self, sidecar: &Sidecar) {
-        self.ids.iter().for_each(|id| drop(sidecar.awaited.expect(self.channel, id, None)));
+        self.ids.iter().for_each(|id| drop(sidecar.awaited.expect(self.channel, id, None, false)));
     }
 }
 
@@ -190,8 +190,12 @@ impl Follower {
     ) -> Response<ReplyBody> {
         match listening {
             Some(Listening { channel, ref ids, is_resumable }) if let [id] = ids.as_slice() => {
-                let answer =
-                    self.sidecar.awaited.expect(channel, id, Some((&self.effects, self.decision)));
+                let answer = self.sidecar.awaited.expect(
+                    channel,
+                    id,
+                    Some((&self.effects, self.decision)),
+                    self.has_work_left(),
+                );
                 // A slice would keep the whole request for as long as the call lasts.
                 let id = Json::parse(id.text().as_bytes(), 1).unwrap_or_else(|_| id.clone());
                 self.follow_mcp(trip, McpCall { id, channel, answer, session, is_resumable }).await

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use callward_engine::compile::Server;
 use callward_engine::contract::{Probe, Shape, result_of, session_of};
 use callward_engine::needs::Reading;
+use callward_engine::normalize::mcp::response_id;
 use callward_engine::normalize::{Json, MediaType};
 use futures::TryStreamExt;
 use http::Response;
@@ -17,7 +18,7 @@ use uuid::Uuid;
 
 use super::intake::Intake;
 use super::{Cleared, Exchange, Gathered, ReplyBody, decoded};
-use crate::mcp::{Channel, response};
+use crate::mcp::Channel;
 use callward_engine::events::{Piece, Splitter};
 
 const LARGEST_RESULT: usize = 1024 * 1024;
@@ -114,7 +115,7 @@ impl Exchange {
 
         let on_stream = probe.id.as_ref().zip(self.session.as_ref()).map(|(id, session)| {
             let channel = Channel::new(&session.server, session_of(&exchange.request()));
-            let answer = sidecar.awaited.expect(channel, id, None);
+            let answer = sidecar.awaited.expect(channel, id, None, true);
             sidecar.awaited.swallow(channel, id);
             answer
         });
@@ -154,12 +155,7 @@ impl Exchange {
         loop {
             for piece in splitter.push(&pieces.try_next().await.ok()??) {
                 match piece {
-                    Piece::Event(event)
-                        if response(&event.data())
-                            .ok()
-                            .flatten()
-                            .is_some_and(|(own, _)| own == id.text()) =>
-                    {
+                    Piece::Event(event) if response_id(&event.data()) == Ok(Some(id.text())) => {
                         return Some(event.data().into_owned().into());
                     }
                     Piece::Oversized(_) => return None,

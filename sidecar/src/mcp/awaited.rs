@@ -8,10 +8,10 @@ use callward_engine::audit::Digest;
 use callward_engine::compile::Server;
 use callward_engine::contract::{Effects, Unshapeable};
 use callward_engine::normalize::Json;
+use callward_engine::normalize::mcp::response_id;
 use parking_lot::Mutex;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
@@ -38,6 +38,8 @@ struct Call {
     shaped: Vec<(Arc<Effects>, Uuid, bool)>,
     unanswered: usize,
     tap: Option<oneshot::Sender<Answer>>,
+    /// Otherwise the tap learns only that the answer has come.
+    wants_text: bool,
     /// The agent must not get the answer: it is the sidecar's own, or comes after a time-out.
     is_swallowed: bool,
 }
@@ -84,12 +86,14 @@ impl Awaited {
         channel: Channel,
         id: &Json,
         effects: Option<(&Arc<Effects>, Uuid)>,
+        wants_text: bool,
     ) -> oneshot::Receiver<Answer> {
         let (tap, answer) = oneshot::channel();
         self.change(channel.key(id.text()), |call| {
             let is_contested = call.tap.take().is_some_and(|other| !other.is_closed());
             (call.tap, call.is_swallowed) = ((!is_contested).then_some(tap), false);
             call.unanswered += 1;
+            call.wants_text = wants_text;
             if let Some((effects, mark)) = effects.filter(|(it, _)| !it.shapes.is_empty()) {
                 call.shaped.retain(|(other, ..)| other.shapes != effects.shapes);
                 if call.shaped.len() <= MOST_NAMESAKES {
@@ -109,24 +113,20 @@ impl Awaited {
     }
 }
 
-/// The id of a response, and its result. Absent for any other message.
-pub(crate) fn response(message: &str) -> Result<Option<(&str, Option<&str>)>, Unshapeable> {
+/// The `result` of a response, read as a `T`.
+pub(crate) fn result_in<T: DeserializeOwned>(message: &str) -> serde_json::Result<Option<T>> {
     #[derive(Deserialize)]
-    struct Message<'a> {
-        #[serde(borrow)]
-        id: Option<&'a RawValue>,
-        method: Option<IgnoredAny>,
-        #[serde(borrow)]
-        result: Option<&'a RawValue>,
+    struct Response<T> {
+        result: Option<T>,
     }
-    let Message { id, method, result } = serde_json::from_str(message)?;
-    let is_response = method.is_none() || result.is_some();
-    Ok(is_response.then(|| (id.map_or("null", RawValue::get), result.map(RawValue::get))))
+    serde_json::from_str(message).map(|Response { result }| result)
 }
 
-fn is_tool_result(result: &str) -> bool {
-    let keys = serde_json::from_str::<HashMap<String, IgnoredAny>>(result).unwrap_or_default();
-    ["content", "structuredContent", "toolResult"].iter().any(|key| keys.contains_key(*key))
+fn may_be_tool_result(message: &str) -> bool {
+    let is_tools =
+        |key: &String| ["content", "structuredContent", "toolResult"].contains(&key.as_str());
+    let result = result_in::<HashMap<String, IgnoredAny>>(message);
+    result.map_or(true, |result| result.is_some_and(|members| members.keys().any(is_tools)))
 }
 
 /// What the agent gets in place of a message.
@@ -146,11 +146,13 @@ pub(super) struct Watch {
 
 impl Sidecar {
     pub(super) fn treat(&self, message: &str, watch: &Watch) -> Result<Treated, Unshapeable> {
-        let Some((id, result)) = response(message)? else { return Ok(Treated::AsItIs) };
+        let Some(id) = response_id(message).map_err(|_| Unshapeable)? else {
+            return Ok(Treated::AsItIs);
+        };
         let withheld = |decision| Treated::Replaced(Mishap::Withheld.answer(id, decision));
         let mut table = self.awaited.0.lock();
         let Some(call) = table.calls.get_mut(&watch.channel.key(id)) else {
-            let is_suspect = watch.is_strict && result.is_some_and(is_tool_result);
+            let is_suspect = watch.is_strict && may_be_tool_result(message);
             return Ok(if is_suspect { withheld(None) } else { Treated::AsItIs });
         };
         let shaped = call.shaped.iter().filter(|(.., is_open)| *is_open || watch.may_replay);
@@ -162,6 +164,7 @@ impl Sidecar {
         if call.unanswered == 0 {
             call.shaped.iter_mut().for_each(|(.., is_open)| *is_open = false);
         }
+        let wants_text = call.wants_text;
         drop(table);
 
         let mut text = (!is_lost).then_some(std::borrow::Cow::Borrowed(message));
@@ -172,8 +175,8 @@ impl Sidecar {
             }
         }
         if let Some(tap) = tap.filter(|tap| !tap.is_closed()) {
-            let _ =
-                tap.send(Answer { raw: message.into(), shaped: text.as_deref().map(Into::into) });
+            let copy = |text: &str| if wants_text { text.to_owned() } else { String::new() };
+            let _ = tap.send(Answer { raw: copy(message), shaped: text.as_deref().map(copy) });
         }
         Ok(match text {
             _ if is_swallowed => Treated::Nothing,

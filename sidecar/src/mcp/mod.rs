@@ -20,7 +20,7 @@ use http::{Method, Response, StatusCode};
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 
-pub(crate) use self::awaited::{Answer, Awaited, Channel, response};
+pub(crate) use self::awaited::{Answer, Awaited, Channel, result_in};
 use self::awaited::{Treated, Watch};
 pub(crate) use self::cancellations::Cancellations;
 use self::listing::Unreadable;
@@ -86,7 +86,9 @@ impl Rewriter {
                 return Err(Failure::Withheld);
             }
             Gathered::TooLarge(body) => body,
-            Gathered::Whole(whole) => match self.rewrite(&String::from_utf8_lossy(&whole.bytes)) {
+            Gathered::Whole(whole) => match self
+                .rewrite(&encoding_rs::UTF_8.decode_without_bom_handling(&whole.bytes).0)
+            {
                 Ok(Treated::Replaced(text)) => ReplyBody::whole(text),
                 Ok(Treated::Nothing) => ReplyBody::empty(),
                 Err(Unreadable) if is_success => return Err(Failure::Withheld),
