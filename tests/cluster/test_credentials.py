@@ -164,7 +164,7 @@ def test_an_author_must_be_allowed_to_get_the_secret(namespace, receiver):
 
 def test_a_guardrail_cannot_have_credentials(namespace, receiver):
     declared = with_secret(receiver, "any", "api-token")["spec"]["servers"]
-    refusal = namespace.refusal(guardrails.guardrail(namespace, receiver=declared))
+    refusal = namespace.refusal(guardrails.guardrail(namespace, servers=declared))
     assert "denied the request" in refusal
     assert "credentials" in refusal
 

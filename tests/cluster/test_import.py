@@ -36,6 +36,6 @@ def test_the_draft_is_admitted_and_decides_by_operation(enrolled, document, leas
 
 
 def test_kubectl_is_told_which_field_was_meant(staging):
-    draft = callward("init", stdin="").replace("dataClass:", "dataclass:")
+    draft = callward("init", stdin="").replace("posture:", "postur:")
     result = staging.namespace.attempt("apply", "--dry-run=server", "--filename=-", stdin=draft)
-    assert "unknown field `dataclass`; did you mean `dataClass`?" in result.stderr
+    assert "unknown field `postur`; did you mean `posture`?" in result.stderr
