@@ -4,8 +4,11 @@ mod author;
 mod connection;
 mod console;
 mod demo;
+mod output;
 mod status;
+mod table;
 mod terminal;
+mod words;
 
 use std::io::Write;
 use std::process::ExitCode;

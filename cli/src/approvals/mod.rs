@@ -18,6 +18,7 @@ use serde::Serialize;
 
 pub use self::backend::{Backend, Refused, Snapshot, Source, Target};
 use self::table::Table;
+use crate::output::Format;
 use crate::terminal::{self, text};
 
 const MORE_HELP: &str = "\
@@ -44,12 +45,6 @@ pub struct Options {
     /// How to print approvals
     #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
     output: Format,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 #[derive(clap::Subcommand)]

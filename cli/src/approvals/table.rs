@@ -11,16 +11,11 @@ use crate::terminal::text;
 const HEADINGS: [&str; 9] =
     ["NAMESPACE", "NAME", "PHASE", "WORKLOAD", "TOOL", "SCORE", "APPROVALS", "AGE", "EXPIRES"];
 
-/// Remembers its columns, so that the later lines of a watch fall under the earlier ones.
-pub struct Table {
-    first_column: usize,
-    widths: [usize; HEADINGS.len()],
-    has_headings: bool,
-}
+pub struct Table(crate::table::Table<{ HEADINGS.len() }>);
 
 impl Table {
     pub fn new(with_namespace: bool) -> Self {
-        Self { first_column: usize::from(!with_namespace), widths: [0; _], has_headings: false }
+        Self(crate::table::Table::new(HEADINGS, with_namespace))
     }
 
     pub fn write<'a>(
@@ -29,20 +24,7 @@ impl Table {
         now: Timestamp,
         out: &mut impl Write,
     ) -> io::Result<()> {
-        let mut rows: Vec<_> = entries.into_iter().map(|entry| row(entry, now)).collect();
-        if !rows.is_empty() && !std::mem::replace(&mut self.has_headings, true) {
-            rows.insert(0, HEADINGS.map(String::from));
-        }
-        for row in &rows {
-            for (width, cell) in self.widths.iter_mut().zip(row) {
-                *width = cell.chars().count().max(*width);
-            }
-        }
-        rows.iter().try_for_each(|row| {
-            let cells = row.iter().zip(self.widths).skip(self.first_column);
-            let line: String = cells.map(|(cell, width)| format!("{cell:width$}   ")).collect();
-            writeln!(out, "{}", line.trim_end())
-        })
+        self.0.write(entries.into_iter().map(|entry| row(entry, now)).collect(), out)
     }
 }
 

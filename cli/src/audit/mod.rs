@@ -18,13 +18,13 @@ use std::time::Duration;
 
 use callward_engine::audit::trail::Filed;
 pub use callward_engine::audit::trail::Filter;
-use serde::Serialize;
 
 pub use self::files::Lines;
-use self::options::{Conditions, Format};
+use self::options::Conditions;
 use self::table::Table;
 pub use self::trail::{Source, Trail};
 use crate::approvals::Refused;
+use crate::output::Output;
 use crate::terminal;
 
 const MORE_HELP: &str = "\
@@ -58,7 +58,7 @@ enum Command {
         #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
         limit: u32,
         #[command(flatten)]
-        format: Format,
+        format: Output,
         #[command(flatten)]
         conditions: Conditions,
     },
@@ -67,7 +67,7 @@ enum Command {
         /// The decision's id, which the agent's reply has too
         id: String,
         #[command(flatten)]
-        format: Format,
+        format: Output,
     },
     /// List the latest decisions, and then each new one
     Tail {
@@ -75,7 +75,7 @@ enum Command {
         #[arg(long, default_value_t = 10)]
         lines: usize,
         #[command(flatten)]
-        format: Format,
+        format: Output,
         #[command(flatten)]
         conditions: Conditions,
     },
@@ -105,7 +105,7 @@ enum Command {
         #[arg(long, group = "calls")]
         session: Option<String>,
         #[command(flatten)]
-        format: Format,
+        format: Output,
     },
 }
 
@@ -127,7 +127,7 @@ pub async fn run(
         Command::Show { id, format } => {
             let trail = source.open().await?;
             let story = trail.story(&id).await?.ok_or_else(|| missing(&id, &trail))?;
-            if format.is_json() { write_json(&story, out)? } else { show::write(&story, out)? }
+            if format.is_json() { Output::json(&story, out)? } else { show::write(&story, out)? }
         }
         Command::Tail { lines, format, conditions } => {
             tail(&source.open().await?, &conditions.into(), lines, format, out).await?
@@ -147,7 +147,7 @@ async fn tail(
     trail: &Trail,
     filter: &Filter,
     earlier: usize,
-    format: Format,
+    format: Output,
     out: &mut impl Write,
 ) -> anyhow::Result<()> {
     let (mut table, filter) = (Table::new(trail, format), &trail::only_decisions(filter));
@@ -170,8 +170,4 @@ async fn tail(
 
 fn missing(id: &str, trail: &Trail) -> Refused {
     Refused(format!("there is no decision {id} in {}", trail.place()))
-}
-
-fn write_json(value: &impl Serialize, out: &mut impl Write) -> anyhow::Result<()> {
-    Ok(writeln!(out, "{}", terminal::json(&serde_json::to_string(value)?))?)
 }

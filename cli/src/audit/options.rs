@@ -5,24 +5,7 @@ use callward_engine::labels::{Decision, Environment, Mode};
 use jiff::tz::TimeZone;
 use jiff::{Span, SpanRelativeTo, Timestamp, civil};
 
-#[derive(Clone, Copy, clap::Args)]
-pub struct Format {
-    /// How to print
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
-    output: Output,
-}
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Output {
-    Text,
-    Json,
-}
-
-impl Format {
-    pub fn is_json(self) -> bool {
-        self.output == Output::Json
-    }
-}
+use crate::words::{environment, word};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
@@ -33,14 +16,14 @@ pub struct Conditions {
     /// Before this time
     #[arg(long, value_name = "TIME", value_parser = time)]
     until: Option<Timestamp>,
-    /// Any of allow, audit, escalate and deny, with commas between
-    #[arg(long, value_delimiter = ',', value_parser = |text: &str| one_of(Decision::ALL, text))]
+    /// Any of these, with commas between
+    #[arg(long, value_delimiter = ',', value_parser = word(Decision::ALL, Decision::as_str))]
     decision: Vec<Decision>,
-    /// enforce or shadow
-    #[arg(long, value_parser = |text: &str| one_of(Mode::ALL, text))]
+    /// Whether it was enforced
+    #[arg(long, value_parser = word(Mode::ALL, Mode::as_str))]
     mode: Option<Mode>,
     /// development, staging, pre_prod or production
-    #[arg(long, value_name = "ENV", value_parser = |text: &str| one_of(Environment::ALL, text))]
+    #[arg(long, value_name = "ENV", value_parser = environment)]
     environment: Option<Environment>,
     /// With its kind, such as Deployment/support
     #[arg(long)]
@@ -83,14 +66,6 @@ impl From<Conditions> for Filter {
             user: given.user,
         }
     }
-}
-
-fn one_of<T: Copy + ToString>(all: &[T], text: &str) -> Result<T, String> {
-    let words = || all.iter().map(T::to_string).collect::<Vec<_>>().join(", ");
-    all.iter()
-        .copied()
-        .find(|one| one.to_string() == text)
-        .ok_or_else(|| format!("choose from {}", words()))
 }
 
 /// A time without a zone is in UTC, as records are.

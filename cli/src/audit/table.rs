@@ -5,48 +5,33 @@ use std::io::Write;
 use callward_engine::audit::trail::Filed;
 
 use super::Trail;
-use super::options::Format;
 use super::show::joined;
 use super::story::Fields;
+use crate::output::Output;
 use crate::terminal::{self, text};
 
 const HEADINGS: [&str; 7] = ["NAMESPACE", "TIME", "WORKLOAD", "TOOL", "DECISION", "REASON", "ID"];
 /// An agent chooses the names of unknown tools and paths.
 const WIDEST_TOOL: usize = 48;
 
-/// Remembers its columns, so that the later lines of a tail fall under the earlier ones.
 pub struct Table {
-    format: Format,
-    first_column: usize,
-    widths: Option<[usize; HEADINGS.len()]>,
+    format: Output,
+    columns: crate::table::Table<{ HEADINGS.len() }>,
 }
 
 impl Table {
-    pub fn new(trail: &Trail, format: Format) -> Self {
+    pub fn new(trail: &Trail, format: Output) -> Self {
         let has_many = matches!(trail, Trail::Store(remote) if remote.cluster.namespace.is_none());
-        Self { format, first_column: usize::from(!has_many), widths: None }
+        Self { format, columns: crate::table::Table::new(HEADINGS, has_many) }
     }
 
     pub fn write(&mut self, lines: &[Filed], out: &mut impl Write) -> std::io::Result<()> {
-        if self.format.is_json() || lines.is_empty() {
+        if self.format.is_json() {
             return lines
                 .iter()
                 .try_for_each(|filed| writeln!(out, "{}", terminal::json(filed.line.get())));
         }
-        let headings = self.widths.is_none().then(|| HEADINGS.map(String::from));
-        let rows: Vec<_> = headings.into_iter().chain(lines.iter().map(row)).collect();
-        let widths = self.widths.get_or_insert_default();
-        for row in &rows {
-            widths
-                .iter_mut()
-                .zip(row)
-                .for_each(|(width, cell)| *width = cell.chars().count().max(*width));
-        }
-        rows.iter().try_for_each(|row| {
-            let cells = row.iter().zip(*widths).skip(self.first_column);
-            let line: String = cells.map(|(cell, width)| format!("{cell:width$}  ")).collect();
-            writeln!(out, "{}", line.trim_end())
-        })
+        self.columns.write(lines.iter().map(row).collect(), out)
     }
 }
 

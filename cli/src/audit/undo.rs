@@ -10,10 +10,10 @@ use callward_engine::audit::trail::Filter;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::options::Format;
 use super::show::{Page, joined};
 use super::story::{Fields, outcome_of};
-use super::{Trail, missing, write_json};
+use super::{Trail, missing};
+use crate::output::Output;
 use crate::terminal::text;
 
 #[derive(Serialize)]
@@ -30,7 +30,7 @@ pub async fn run(
     trail: &Trail,
     id: Option<String>,
     session: Option<String>,
-    format: Format,
+    format: Output,
     out: &mut impl Write,
 ) -> anyhow::Result<()> {
     let (readable, _copies) = trail.rereadable()?;
@@ -65,7 +65,7 @@ pub async fn run(
         eprintln!("No compensation is on record. Decisions found: {}.", ids.len());
     }
     for step in &steps {
-        if format.is_json() { write_json(step, out)? } else { describe(step, out)? }
+        if format.is_json() { Output::json(step, out)? } else { describe(step, out)? }
     }
     Ok(())
 }

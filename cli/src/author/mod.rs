@@ -22,13 +22,12 @@ mod validate;
 use std::io::Write;
 use std::process::ExitCode;
 
-use callward_engine::labels::Environment;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use http::{HeaderName, HeaderValue};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 
 pub use self::source::Problem;
-use crate::terminal;
+use crate::output::Output;
+use crate::words::{environment, word};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -67,23 +66,6 @@ pub async fn run(command: Command, out: &mut impl Write) -> anyhow::Result<ExitC
     }
 }
 
-#[derive(clap::Args)]
-struct Output {
-    /// How to print the result
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", value_parser = ["text", "json"])]
-    output: String,
-}
-
-impl Output {
-    fn is_json(&self) -> bool {
-        self.output == "json"
-    }
-
-    fn json(value: &impl Serialize, out: &mut impl Write) -> anyhow::Result<()> {
-        Ok(writeln!(out, "{}", terminal::json(&serde_json::to_string(value)?))?)
-    }
-}
-
 /// 1 is an answer of no. An error, which is no answer at all, is 2.
 fn exit_code(is_yes: bool) -> ExitCode {
     ExitCode::from(u8::from(!is_yes))
@@ -94,22 +76,6 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>
         serde_json::Value::String(one) => Ok(vec![one]),
         many => serde_json::from_value(many).map_err(serde::de::Error::custom),
     }
-}
-
-/// Takes one of a policy's words, and lists them in help and completions.
-fn word<T: Copy + Send + Sync + 'static>(
-    all: &'static [T],
-    spell: fn(T) -> &'static str,
-) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(all.iter().map(|it| spell(*it)))
-        .try_map(move |text| all.iter().copied().find(|it| spell(*it) == text).ok_or("unknown"))
-}
-
-/// On a namespace an unknown name counts as production. Here it is more likely a slip.
-fn environment(name: &str) -> Result<Environment, String> {
-    Environment::from_name(name).ok_or_else(|| {
-        format!("unknown environment `{name}`; use development, staging, pre_prod or production")
-    })
 }
 
 fn header(text: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {

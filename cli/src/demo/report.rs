@@ -7,7 +7,7 @@ use std::io::Write;
 use callward_engine::labels::Decision;
 use serde_json::Value;
 
-use crate::terminal::{self, BAD, BOLD, DIM, GOOD, NOTED, WARNING};
+use crate::terminal::{self, BOLD, DIM};
 
 pub fn heading(out: &mut impl Write, text: &str) -> std::io::Result<()> {
     writeln!(out, "\n{BOLD}{text}{BOLD:#}")
@@ -21,12 +21,7 @@ pub fn report(
     (reply, record): &(Value, Value),
 ) -> anyhow::Result<bool> {
     let decision: Decision = serde_json::from_value(record["decision"].clone())?;
-    let style = match decision {
-        Decision::Allow => GOOD,
-        Decision::Audit => NOTED,
-        Decision::Escalate => WARNING,
-        Decision::Deny => BAD,
-    };
+    let style = crate::terminal::style_of(decision);
     let factors = record["factors"].as_object().into_iter().flat_map(|factors| factors.values());
     let factors: Vec<_> = factors
         .filter(|factor| factor["label"] != "none")

@@ -172,7 +172,7 @@ fn rehearse(
             );
         }
         _ if is_unread => return Err("it depends on arguments, and the body was not read"),
-        _ if texts.any(|it| it.contains("[masked]")) => {
+        _ if texts.any(|it| it.contains(callward_engine::audit::mask::MASK)) => {
             return Err("it depends on arguments, and some are masked");
         }
         _ => {}
