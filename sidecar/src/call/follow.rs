@@ -61,6 +61,8 @@ impl Follower {
         let usual = if effects.outlives_caller() { LONGEST_UNATTENDED } else { NO_LIMIT };
         let (deadline, undo) =
             (Instant::now() + effects.timeout.unwrap_or(usual), effects.undo.take());
+        // These effects are kept for late answers, and must not keep an old policy's server with them.
+        effects.credential = None;
         turn.iter_mut().for_each(|turn| turn.mark_sent());
         let turn = turn.filter(|_| effects.once.is_some());
         Self {

@@ -40,7 +40,7 @@ impl Authority {
             KeyPair::from_pem(&std::fs::read_to_string(&path).with_context(unreadable)?)
                 .with_context(unreadable)?
         } else {
-            let key = KeyPair::generate()?;
+            let key = new_key()?;
             state::save(&path, key.serialize_pem().as_bytes(), state::PRIVATE)?;
             key
         };
@@ -49,7 +49,10 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         let pem = params.self_signed(&key)?.pem();
         let no_certificate = Arc::new(ResolvesServerCertUsingSni::new());
-        let builder = ServerConfig::builder_with_provider(super::provider())
+        // The library picks P-384 whenever a client offers it, and it is much the slowest.
+        let mut provider = super::provider();
+        provider.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
+        let builder = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?;
         let mut template = builder.with_no_client_auth().with_cert_resolver(no_certificate);
         template.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
@@ -83,7 +86,7 @@ impl Authority {
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let chain = vec![params.signed_by(&key, &self.issuer)?.into()];
         let mut config = self.template.clone();
         let certified = CertifiedKey::from_der(chain, key.into(), config.crypto_provider())?;
@@ -104,4 +107,9 @@ fn parameters(
     // Strict X.509 checks, as in Python 3.13, want it.
     params.use_authority_key_identifier_extension = true;
     Ok(params)
+}
+
+/// Every handshake signs with it, and the library's default, P-384, is far slower.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }

@@ -18,9 +18,6 @@ pub fn publish(authority: &Authority, roots: &Roots, dir: &Path) -> anyhow::Resu
 }
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
-fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
-    use rustls::crypto::ring::{default_provider, kx_group};
-    // The default prefers P-384, which is much the slowest.
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-    rustls::crypto::CryptoProvider { kx_groups, ..default_provider() }.into()
+fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
 }

@@ -54,7 +54,7 @@ impl Roots {
             || self.store.get_or_init(all).clone(),
             |only| store(only.iter().cloned()),
         );
-        let builder = ClientConfig::builder_with_provider(super::provider())
+        let builder = ClientConfig::builder_with_provider(super::provider().into())
             .with_safe_default_protocol_versions()?;
         let mut config = builder.with_root_certificates(roots).with_no_client_auth();
         config.alpn_protocols =
