@@ -53,7 +53,7 @@ impl Effects {
     }
 
     pub fn reads_result(&self) -> bool {
-        self.once.is_some() || !self.shapes.is_empty() || self.undo.is_some()
+        self.outlives_caller() || !self.shapes.is_empty()
     }
 
     /// Whether the call is seen through even if the agent hangs up.

@@ -48,12 +48,7 @@ impl Case<'_> {
         let scope = [
             &self.set.workload,
             &party.description.server.name,
-            party
-                .description
-                .tool_name()
-                .filter(|name| !name.contains('*'))
-                .or(call.name())
-                .unwrap_or_default(),
+            party.description.exact_name().or(call.name()).unwrap_or_default(),
             &own,
         ];
         let key = Digest::of_parts(scope.map(str::as_bytes).into_iter().chain(caller));

@@ -191,11 +191,11 @@ impl Hearing<'_> {
             arguments = arguments.joined(&query).map_err(twice)?;
         }
         self.limits.check_values(&arguments).map_err(failed)?;
-        let own = self
+        let tool = self
             .listing(policy)
-            .and_then(|listing| listing.tool.as_ref())
-            .filter(|tool| !tool.is_pattern());
-        let tool = own.map(|tool| tool.name.as_str()).or(self.call.name()).unwrap_or_default();
+            .and_then(Description::exact_name)
+            .or(self.call.name())
+            .unwrap_or_default();
         module
             .answer(&Input { tool, agent: &self.set.workload, factors, arguments: &arguments })
             .map_err(ConditionError::Failed)

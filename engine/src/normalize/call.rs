@@ -67,6 +67,11 @@ impl Description {
         self.tool.as_ref()?.contract.as_ref()
     }
 
+    /// Absent where the policy has only a pattern for the tool.
+    pub fn exact_name(&self) -> Option<&str> {
+        self.tool.as_ref().filter(|tool| !tool.is_pattern()).map(|tool| tool.name.as_str())
+    }
+
     pub fn tool_name(&self) -> Option<&str> {
         self.tool.as_ref().map(|tool| tool.name.as_str())
     }
