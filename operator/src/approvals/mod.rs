@@ -7,7 +7,7 @@ mod tend;
 
 use callward_crds::ToolApproval;
 use callward_engine::approval::{
-    Caller as Agent, Escalation, Placement, Redemption, Ticket, place,
+    Caller as Agent, Escalation, Phase, Placement, Redemption, Ticket, place,
 };
 use callward_engine::audit::Digest;
 use callward_engine::bundle::FEED_HOLD;
@@ -22,6 +22,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 pub use self::ledger::Ledger;
+pub use self::notify::Channel;
 pub use self::outbox::{Outbox, ship};
 pub use self::tend::tend;
 use crate::Operator;
@@ -162,7 +163,7 @@ async fn ask(
         match api.create(&Default::default(), &ToolApproval::of(&entry)).await {
             Ok(created) => {
                 ledger.learn(created);
-                operator.metrics.approvals.with_label_values(&["requested"]).inc();
+                operator.metrics.approvals(Phase::Pending).inc();
                 return Ok(Some(Ticket { is_new: true, ..entry.ticket(now) }));
             }
             Err(kube::Error::Api(status)) if status.is_already_exists() => {

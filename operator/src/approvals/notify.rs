@@ -26,13 +26,15 @@ const SLOWEST_RETRY: Duration = Duration::from_secs(60);
 const LONGEST_SLACK_TEXT: usize = 2900;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Channel {
+pub enum Channel {
     Slack,
     Webhook,
 }
 
 impl Channel {
-    fn name(self) -> &'static str {
+    pub const ALL: [Self; 2] = [Self::Slack, Self::Webhook];
+
+    pub fn name(self) -> &'static str {
         match self {
             Self::Slack => "slack",
             Self::Webhook => "webhook",
@@ -52,7 +54,7 @@ impl<'a> Notifier<'a> {
     }
 
     pub async fn run(self) {
-        tokio::join!(self.serve(Channel::Slack), self.serve(Channel::Webhook));
+        futures::future::join_all(Channel::ALL.map(|channel| self.serve(channel))).await;
     }
 
     /// Read each time, so that a rotated Secret takes effect.
@@ -77,15 +79,8 @@ impl<'a> Notifier<'a> {
                 failures.get(&stored.uid).is_none_or(|(_, retry_at)| *retry_at <= Instant::now())
             });
             for stored in due {
-                let sent =
-                    async { self.send(channel, &url, &stored).await.context("the request failed") }
-                        .await;
-                let result = if sent.is_ok() { "sent" } else { "failed" };
-                self.operator
-                    .metrics
-                    .notifications
-                    .with_label_values(&[channel.name(), result])
-                    .inc();
+                let sent = self.send(channel, &url, &stored).await.context("the request failed");
+                self.operator.metrics.notifications(channel, sent.is_ok()).inc();
                 if let Err(error) = async {
                     sent?;
                     self.mark(channel, &stored).await

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
 use callward_crds::ToolApproval;
@@ -15,6 +16,7 @@ use serde_json::json;
 use super::ledger::Stored;
 use super::notify::Notifier;
 use crate::Operator;
+use crate::metrics::Metrics;
 
 /// Also keeps these writes out of the way of a spend that follows an approval at once.
 const PAUSE: Duration = Duration::from_millis(500);
@@ -25,14 +27,7 @@ pub async fn tend(operator: &Operator) {
         loop {
             let (all, now) = (operator.ledger.all(), Timestamp::now());
             trail.unconfirmed.retain(|uid, _| all.iter().any(|stored| stored.uid == *uid));
-            operator.metrics.pending_approvals.reset();
-            for stored in all.iter().filter(|stored| stored.entry.phase(now) == Phase::Pending) {
-                operator
-                    .metrics
-                    .pending_approvals
-                    .with_label_values(&[&stored.entry.namespace])
-                    .inc();
-            }
+            count_pending(&operator.metrics, &all, now);
             for stored in all {
                 match tend_one(operator, &stored, &mut trail).await {
                     Ok(()) => {}
@@ -67,7 +62,7 @@ async fn tend_one(operator: &Operator, stored: &Stored, trail: &mut Trail) -> an
             .ledger
             .learn(api.patch_status(&entry.name, &Default::default(), &Patch::Merge(patch)).await?);
         trail.unconfirmed.remove(uid);
-        count(operator, entry, status.phase, phase);
+        count_change(&operator.metrics, entry, status.phase, phase);
     } else if now.duration_since(entry.ends_at()) > operator.settings.keep_approvals {
         let this_one = Preconditions { uid: Some(uid.clone()), resource_version: None };
         api.delete(&entry.name, &DeleteParams::default().preconditions(this_one)).await?;
@@ -105,23 +100,25 @@ impl Trail {
     }
 }
 
-fn count(operator: &Operator, entry: &Entry, before: Option<Phase>, phase: Phase) {
-    let add = |phase: Phase| {
-        operator.metrics.approvals.with_label_values(&[phase.as_str().to_lowercase()]).inc()
-    };
+fn count_pending(metrics: &Metrics, all: &[Arc<Stored>], now: Timestamp) {
+    let gauges = metrics.by_namespace.lock();
+    gauges.pending_approvals.reset();
+    for stored in all.iter().filter(|stored| stored.entry.phase(now) == Phase::Pending) {
+        gauges.pending_approvals.with_label_values(&[&stored.entry.namespace]).inc();
+    }
+}
+
+fn count_change(metrics: &Metrics, entry: &Entry, before: Option<Phase>, phase: Phase) {
     // A held call spends its approval before the phase Approved is ever written.
     if phase == Phase::Spent && before != Some(Phase::Approved) {
-        add(Phase::Approved);
+        metrics.approvals(Phase::Approved).inc();
     }
     if phase != Phase::Pending {
-        add(phase);
+        metrics.approvals(phase).inc();
     }
     if let Some(vote) = entry.spec.votes.last().filter(|_| {
         before <= Some(Phase::Pending) && phase != Phase::Expired && phase != Phase::Pending
     }) {
-        operator
-            .metrics
-            .approval_wait
-            .observe(vote.time.duration_since(entry.spec.asked_at).as_secs_f64());
+        metrics.approval_wait.observe(vote.time.duration_since(entry.spec.asked_at).as_secs_f64());
     }
 }

@@ -43,9 +43,7 @@ pub async fn run(operator: Arc<Operator>) -> anyhow::Result<()> {
                 () = approvals::tend(&operator) => {}
                 _ = is_leader.wait_for(|is_leader| !is_leader) => {}
             }
-            publish::clear_metrics(&operator.metrics);
-            operator.metrics.pending_approvals.reset();
-            operator.metrics.leader.set(0);
+            operator.metrics.stop_leading();
         }
     };
     operator.stopping.run_until_cancelled(serve_terms).await;

@@ -102,13 +102,10 @@ pub async fn event(
     }
 }
 
-pub fn clear_metrics(metrics: &Metrics) {
-    metrics.pods.reset();
-    metrics.unrollable_pods.reset();
-}
-
 pub fn metrics(metrics: &Metrics, census: &Census, rollouts: &Rollouts) {
-    clear_metrics(metrics);
+    let gauges = metrics.by_namespace.lock();
+    gauges.pods.reset();
+    gauges.unrollable_pods.reset();
     for (namespace, counts) in &census.namespaces {
         let states = [
             ("protected", counts.protected),
@@ -117,13 +114,13 @@ pub fn metrics(metrics: &Metrics, census: &Census, rollouts: &Rollouts) {
             ("out_of_date", counts.out_of_date()),
         ];
         for (state, count) in states {
-            metrics.pods.with_label_values(&[namespace, state]).set(count.into());
+            gauges.pods.with_label_values(&[namespace, state]).set(count.into());
         }
-        metrics.unrollable_pods.with_label_values(&[namespace]);
+        gauges.unrollable_pods.with_label_values(&[namespace]);
     }
     for (workload, need) in &census.needs {
         if let Some(Progress::Stuck(..)) = rollouts.progress(workload) {
-            metrics.unrollable_pods.with_label_values(&[&workload.namespace]).add(need.pods.into());
+            gauges.unrollable_pods.with_label_values(&[&workload.namespace]).add(need.pods.into());
         }
     }
 }

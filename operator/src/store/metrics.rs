@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use callward_engine::labels::{Decision, Environment, Mode};
 use parking_lot::Mutex;
-use prometheus::{IntCounter, IntCounterVec, Opts, Registry, TextEncoder};
+use prometheus::{
+    IntCounter, IntCounterVec, Opts, Registry, TextEncoder, register_int_counter_with_registry,
+};
 
 use super::database::Row;
 use crate::server::Scraper;
@@ -46,8 +48,11 @@ impl Metrics {
     pub fn new() -> prometheus::Result<Self> {
         let registry = Registry::new();
         let counter = |name: &str, help: &str| {
-            let counter = IntCounter::new(format!("callward_store_{name}_total"), help)?;
-            registry.register(Box::new(counter.clone())).map(|()| counter)
+            register_int_counter_with_registry!(
+                format!("callward_store_{name}_total"),
+                help,
+                registry
+            )
         };
         Ok(Self {
             records: counter("records", "Lines stored, repeats apart.")?,
