@@ -10,6 +10,7 @@ mod certificates;
 mod control;
 mod courier;
 mod feed;
+mod identity;
 mod metrics;
 mod server;
 mod settings;
@@ -25,7 +26,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use self::certificates::Serving;
-use self::feed::Reviewer;
+use self::identity::Reviewer;
 use self::metrics::Metrics;
 pub use self::settings::Settings;
 use self::world::World;

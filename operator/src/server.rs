@@ -24,9 +24,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::admission::{self, Webhook};
 use crate::certificates::Serving;
-use crate::feed::{self, Caller};
+use crate::identity::Caller;
 use crate::settings::{ADMIN_PORT, TLS_PORT};
-use crate::{Operator, approvals};
+use crate::{Operator, approvals, feed};
 
 const HANDSHAKE: Duration = Duration::from_secs(20);
 /// Longer than the API server keeps an idle connection, so that it is never the one surprised.

@@ -24,6 +24,7 @@ use serde_json::{Value, json};
 pub use self::containers::capture_of;
 pub use self::pod::PodReview;
 use crate::Operator;
+use crate::identity::service_account_of;
 use crate::server::{Reply, json, text};
 use crate::world::{World, catch_up};
 
@@ -145,9 +146,7 @@ async fn review_pod(operator: &Operator, webhook: Webhook, request: &Request) ->
 /// The chart sends only the requests that could loosen a policy, so it is enough to see who asks.
 fn guard(world: &World, request: &Request) -> Verdict {
     let user = request.user_info["username"].as_str().unwrap_or_default();
-    let account =
-        user.strip_prefix("system:serviceaccount:").and_then(|account| account.split_once(':'));
-    let is_agent = account.is_some_and(|(namespace, account)| {
+    let is_agent = service_account_of(user).is_some_and(|(namespace, account)| {
         let mut pods = world
             .namespaces
             .get(namespace)

@@ -26,7 +26,7 @@ pub use self::notify::Channel;
 pub use self::outbox::{Outbox, ship};
 pub use self::tend::tend;
 use crate::Operator;
-use crate::feed::Caller;
+use crate::identity::Caller;
 use crate::server::{Reply, json, text};
 use crate::world::Key;
 
@@ -91,9 +91,7 @@ async fn identify(
     let world = operator.world.read();
     let pod = world.pod(&identity.pod).map(|(_, tracked)| &tracked.pod);
     // Only the webhooks stand between a patch and a forged vote.
-    let pod = pod.filter(|pod| {
-        pod.uid == identity.pod_uid && pod.capture.is_some() && world.injector.is_some()
-    });
+    let pod = pod.filter(|pod| identity.is_sidecar_of(pod) && world.injector.is_some());
     let pod = pod.ok_or_else(|| {
         Box::new(text(
             StatusCode::FORBIDDEN,

@@ -1,15 +1,14 @@
 //! Gives each sidecar its bundle. A request names the bundle in force, and is held until there is another.
 
-mod identity;
 mod peers;
 
 use callward_engine::bundle::{ENFORCING_HEADER, FEED_HOLD};
 use http::header::{ETAG, IF_NONE_MATCH};
 use http::{HeaderMap, StatusCode};
 
-pub use self::identity::{Caller, REMEMBER, Refusal, Reviewer, bearer};
 pub use self::peers::{ACKS_PATH, Peers, answer_peer, connect};
 use crate::Operator;
+use crate::identity::{Caller, Refusal};
 use crate::server::{Reply, json, text};
 
 pub async fn answer(operator: &Operator, caller: &Caller, headers: HeaderMap) -> Reply {
@@ -33,14 +32,11 @@ pub async fn answer(operator: &Operator, caller: &Caller, headers: HeaderMap) ->
         loop {
             let (bundle, is_acknowledged, mut news) = {
                 let world = operator.world.read();
-                let is_caller = |(_, tracked): &(_, &crate::world::Tracked)| {
-                    tracked.pod.uid == identity.pod_uid && tracked.pod.capture.is_some()
-                };
-                let Some((namespace, tracked)) = world.pod(&identity.pod).filter(is_caller) else {
-                    return text(
-                        StatusCode::FORBIDDEN,
-                        "the token's pod does not exist or has no sidecar",
-                    );
+                let found = world.pod(&identity.pod);
+                let Some((namespace, tracked)) =
+                    found.filter(|(_, tracked)| identity.is_sidecar_of(&tracked.pod))
+                else {
+                    return Refusal::NoSidecar.into();
                 };
                 let is_news =
                     world.assignment(&identity.pod.namespace, namespace, tracked).tag != seen;

@@ -13,8 +13,8 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde::{Deserialize, Serialize};
 
-use super::Caller;
 use crate::Operator;
+use crate::identity::Caller;
 use crate::server::{Reply, json, text};
 use crate::settings::TLS_PORT;
 
@@ -34,9 +34,7 @@ pub async fn answer_peer(operator: &Operator, caller: &Caller, head: Parts) -> R
         Ok(identity) => identity,
         Err(refusal) => return refusal.into(),
     };
-    if (&identity.pod.namespace, &identity.service_account)
-        != (&operator.settings.namespace, &operator.settings.name)
-    {
+    if !identity.runs_as(&operator.settings.namespace, &operator.settings.name) {
         return text(StatusCode::FORBIDDEN, "only the operator's replicas may ask");
     }
     let world = operator.world.read();

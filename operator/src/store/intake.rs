@@ -46,7 +46,7 @@ pub async fn answer(store: &Store, request: Request<Incoming>) -> Reply {
     let (head, body) = request.into_parts();
     let writer = match writers::identify(store, &head.headers).await {
         Ok(writer) => writer,
-        Err(refusal) => return *refusal,
+        Err(refusal) => return refusal.into(),
     };
     let too_large = || {
         let limit = format!("a batch can have {LARGEST_BATCH} bytes and {MOST_LINES} lines");

@@ -5,16 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use callward_engine::audit::Digest;
-use http::{HeaderMap, StatusCode};
+use http::HeaderMap;
 use k8s_openapi::api::core::v1 as core;
 use kube::Api;
 use parking_lot::Mutex;
 
 use super::Store;
 use super::database::Writer;
-use crate::feed::{REMEMBER, Refusal, Reviewer, bearer};
-use crate::server::{Reply, text};
-use crate::world::Pod;
+use crate::identity::{Identity, REMEMBER, Refusal, Reviewer, bearer};
+use crate::world::{Key, Pod};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -32,31 +31,29 @@ impl Writers {
     }
 }
 
-pub async fn identify(store: &Store, headers: &HeaderMap) -> Result<Arc<Writer>, Box<Reply>> {
-    let refuse = |refusal: Refusal| Box::new(Reply::from(refusal));
-    let token = bearer(headers).map_err(refuse)?;
+pub async fn identify(store: &Store, headers: &HeaderMap) -> Result<Arc<Writer>, Refusal> {
+    let token = bearer(headers)?;
     let (digest, writers) = (Digest::of(token.as_bytes()), &store.writers);
     if let Some((_, writer)) = writers.known.lock().get(&digest) {
         return Ok(writer.clone());
     }
-    let identity = writers.reviewer.review(&store.client, token, false).await.map_err(refuse)?;
-    let (uid, namespace, pod) = (identity.pod_uid, identity.pod.namespace, identity.pod.name);
-    let writer = Arc::new(
-        if namespace == store.settings.namespace && identity.service_account == store.settings.name
-        {
-            Writer::Operator { uid }
-        } else {
-            let pods = Api::<core::Pod>::namespaced(store.client.clone(), &namespace);
-            let Ok(Ok(found)) = tokio::time::timeout(PATIENCE, pods.get_opt(&pod)).await else {
-                return Err(refuse(Refusal::Unreviewed));
-            };
-            let found = found.and_then(|pod| Pod::from_json(serde_json::json!(pod)).ok());
-            let found = found.filter(|pod| pod.uid == uid && pod.capture.is_some());
-            let why = "the token's pod does not exist or has no sidecar";
-            let workload = found.ok_or_else(|| text(StatusCode::FORBIDDEN, why))?.owner.to_string();
-            Writer::Sidecar { uid, namespace, pod, workload }
-        },
-    );
+    let identity = writers.reviewer.review(&store.client, token, false).await?;
+    let writer = Arc::new(writer(store, identity).await?);
     writers.known.lock().insert(digest, (Instant::now(), writer.clone()));
     Ok(writer)
+}
+
+async fn writer(store: &Store, identity: Identity) -> Result<Writer, Refusal> {
+    if identity.runs_as(&store.settings.namespace, &store.settings.name) {
+        return Ok(Writer::Operator { uid: identity.pod_uid });
+    }
+    let pods = Api::<core::Pod>::namespaced(store.client.clone(), &identity.pod.namespace);
+    let Ok(Ok(found)) = tokio::time::timeout(PATIENCE, pods.get_opt(&identity.pod.name)).await
+    else {
+        return Err(Refusal::Unreviewed);
+    };
+    let found = found.and_then(|pod| Pod::from_json(serde_json::json!(pod)).ok());
+    let pod = found.filter(|pod| identity.is_sidecar_of(pod)).ok_or(Refusal::NoSidecar)?;
+    let Key { namespace, name } = identity.pod;
+    Ok(Writer::Sidecar { uid: pod.uid, namespace, pod: name, workload: pod.owner.to_string() })
 }

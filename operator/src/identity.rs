@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use crate::Operator;
 use crate::server::{Reply, text};
 use crate::settings::AUDIENCE;
-use crate::world::Key;
+use crate::world::{Key, Pod};
 
 /// Each lane sends at most this many reviews at once, and each takes at least `PACE`: 200 a second.
 const LANE_WIDTH: usize = 4;
@@ -27,7 +27,23 @@ pub const REMEMBER: Duration = Duration::from_secs(3600);
 pub struct Identity {
     pub pod: Key,
     pub pod_uid: String,
-    pub service_account: String,
+    service_account: String,
+}
+
+impl Identity {
+    /// Whether this is the token's own pod, and not a later one of its name, and it has a sidecar.
+    pub fn is_sidecar_of(&self, pod: &Pod) -> bool {
+        pod.uid == self.pod_uid && pod.capture.is_some()
+    }
+
+    pub fn runs_as(&self, namespace: &str, service_account: &str) -> bool {
+        self.pod.namespace == namespace && self.service_account == service_account
+    }
+}
+
+/// The namespace and name of the service account that has this user name.
+pub fn service_account_of(username: &str) -> Option<(&str, &str)> {
+    username.strip_prefix("system:serviceaccount:")?.split_once(':')
 }
 
 /// Paces reviews, so that thousands of sidecars reconnecting cannot flood the API server.
@@ -51,6 +67,7 @@ pub struct Caller(Mutex<Option<(Digest, Instant, Arc<Identity>)>>);
 pub enum Refusal {
     BadToken,
     Unreviewed,
+    NoSidecar,
 }
 
 impl From<Refusal> for Reply {
@@ -62,6 +79,9 @@ impl From<Refusal> for Reply {
             ),
             Refusal::Unreviewed => {
                 text(StatusCode::SERVICE_UNAVAILABLE, "the API server did not review the token")
+            }
+            Refusal::NoSidecar => {
+                text(StatusCode::FORBIDDEN, "the token's pod does not exist or has no sidecar")
             }
         }
     }
@@ -87,7 +107,7 @@ impl Caller {
         let reviewed = operator.reviewer.review(&operator.client, token, is_urgent).await;
         let result = match &reviewed {
             Ok(_) => "accepted",
-            Err(Refusal::BadToken) => "refused",
+            Err(Refusal::BadToken | Refusal::NoSidecar) => "refused",
             Err(Refusal::Unreviewed) => "failed",
         };
         operator.metrics.token_reviews.with_label_values(&[result]).inc();
@@ -128,8 +148,7 @@ fn identity(status: TokenReviewStatus) -> Option<Identity> {
     // An authenticator that knows nothing of audiences accepts any token and names none.
     let is_for_us = status.audiences?.iter().any(|audience| audience == AUDIENCE);
     let user = status.user.filter(|_| is_for_us && status.authenticated == Some(true))?;
-    let (namespace, service_account) =
-        user.username.as_ref()?.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+    let (namespace, service_account) = service_account_of(user.username.as_ref()?)?;
     let extra = |name: &str| {
         user.extra.as_ref()?.get(&format!("authentication.kubernetes.io/{name}"))?.first().cloned()
     };
