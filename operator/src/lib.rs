@@ -28,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 use self::certificates::Serving;
 use self::identity::Reviewer;
 use self::metrics::Metrics;
+use self::server::Life;
 pub use self::settings::Settings;
 use self::world::World;
 
@@ -47,16 +48,11 @@ struct Operator {
     serving: Arc<Serving>,
     reviewer: Reviewer,
     metrics: Metrics,
-    /// Cancelled once the caches are full and the API server trusts this replica.
-    ready: CancellationToken,
-    stopping: CancellationToken,
+    /// Ready once the caches are full and the API server trusts this replica.
+    life: Life,
 }
 
 impl Operator {
-    fn life(&self) -> server::Life {
-        server::Life { ready: self.ready.clone(), stopping: self.stopping.clone() }
-    }
-
     fn update<T>(&self, change: impl FnOnce(&mut World) -> T) -> T {
         let result = change(&mut self.world.write());
         self.changed.store(true, Ordering::Relaxed);
@@ -77,12 +73,11 @@ pub async fn run(settings: Settings, stop: impl Future<Output = ()>) -> anyhow::
         serving: Arc::default(),
         reviewer: Reviewer::default(),
         metrics: Metrics::new()?,
-        ready: CancellationToken::new(),
-        stopping: CancellationToken::new(),
+        life: Life::default(),
     });
     let mut tasks = Tasks::new();
     let scraped = operator.clone();
-    tasks.spawn(server::serve_admin(operator.life(), move |_| scraped.metrics.render()));
+    tasks.spawn(server::serve_admin(operator.life.clone(), move |_| scraped.metrics.render()));
     let start = async {
         world::watch(&operator, &mut tasks).await;
         certificates::maintain(&operator, &mut tasks).await;
@@ -91,7 +86,7 @@ pub async fn run(settings: Settings, stop: impl Future<Output = ()>) -> anyhow::
         tasks.spawn(approvals::ship(operator.clone()));
         tasks
     };
-    live(start, stop, &operator.stopping, LAME_DUCK).await
+    live(start, stop, &operator.life.stopping, LAME_DUCK).await
 }
 
 /// A replica with a dead part would answer from stale caches, so any end is the end of all.

@@ -11,11 +11,12 @@ use callward_engine::approval;
 use callward_engine::bundle::FEED_PATH;
 use http::header::{CONTENT_TYPE, USER_AGENT};
 use http::{HeaderValue, Request, Response, StatusCode};
-use http_body_util::Full;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::timeout;
@@ -50,6 +51,18 @@ pub fn json(value: &impl serde::Serialize) -> Reply {
     reply
 }
 
+pub fn not_found() -> Reply {
+    text(StatusCode::NOT_FOUND, "not found\n")
+}
+
+pub async fn read_json<T: DeserializeOwned>(
+    body: Incoming,
+    most_bytes: usize,
+) -> anyhow::Result<T> {
+    let body = Limited::new(body, most_bytes).collect().await.map_err(anyhow::Error::from_boxed)?;
+    Ok(serde_json::from_slice(&body.to_bytes())?)
+}
+
 /// What a server shares with the rest of its process.
 #[derive(Clone, Default)]
 pub struct Life {
@@ -59,7 +72,7 @@ pub struct Life {
 }
 
 pub async fn serve_operator(operator: Arc<Operator>) -> anyhow::Result<()> {
-    let (life, serving) = (operator.life(), operator.serving.clone());
+    let (life, serving) = (operator.life.clone(), operator.serving.clone());
     serve_tls(life, serving, move |caller: Arc<Caller>, request| {
         let operator = operator.clone();
         Box::pin(async move { route(&operator, &caller, request).await })
@@ -97,7 +110,7 @@ async fn route(operator: &Operator, caller: &Caller, request: Request<Incoming>)
         path if path.starts_with(feed::ACKS_PATH) => {
             Box::pin(feed::answer_peer(operator, caller, request.into_parts().0)).await
         }
-        _ => text(StatusCode::NOT_FOUND, "not found\n"),
+        _ => not_found(),
     }
 }
 
@@ -120,7 +133,7 @@ pub async fn serve_admin(
                     "/metrics" => text(StatusCode::OK, metrics(scraper)),
                     "/ready" if !is_ready() => text(StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
                     "/ready" | "/live" => text(StatusCode::OK, "ok\n"),
-                    _ => text(StatusCode::NOT_FOUND, "not found\n"),
+                    _ => not_found(),
                 })
             };
             serve(&life, stream, answer).await;

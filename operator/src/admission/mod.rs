@@ -16,7 +16,6 @@ use std::time::Instant;
 
 use callward_crds::ENVIRONMENT_LABEL;
 use http::StatusCode;
-use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -25,7 +24,7 @@ pub use self::containers::capture_of;
 pub use self::pod::PodReview;
 use crate::Operator;
 use crate::identity::service_account_of;
-use crate::server::{Reply, json, text};
+use crate::server::{Reply, json, read_json, text};
 use crate::world::{World, catch_up};
 
 /// Twice the largest object, old and new, with room to spare.
@@ -79,10 +78,7 @@ pub async fn answer(operator: &Operator, webhook: Webhook, body: Incoming) -> Re
         request: Request,
     }
     let started = Instant::now();
-    let body = Limited::new(body, LARGEST_REVIEW).collect().await.ok();
-    let Some(Review { request }) =
-        body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok())
-    else {
+    let Ok(Review { request }) = read_json(body, LARGEST_REVIEW).await else {
         return text(StatusCode::BAD_REQUEST, "send an AdmissionReview");
     };
     let mut warnings = Vec::new();

@@ -11,14 +11,13 @@ use callward_engine::approval::{
 };
 use callward_engine::audit::Digest;
 use callward_engine::bundle::FEED_HOLD;
+use futures::TryFutureExt;
 use http::header::IF_NONE_MATCH;
 use http::{HeaderMap, Method, Request, StatusCode};
-use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use jiff::Timestamp;
 use kube::Api;
 use kube::api::Patch;
-use serde::de::DeserializeOwned;
 use serde_json::json;
 
 pub use self::ledger::Ledger;
@@ -27,7 +26,7 @@ pub use self::outbox::{Outbox, ship};
 pub use self::tend::tend;
 use crate::Operator;
 use crate::identity::Caller;
-use crate::server::{Reply, json, text};
+use crate::server::{Reply, json, read_json, text};
 use crate::world::Key;
 
 /// An escalation's texts are bounded well below this.
@@ -69,8 +68,13 @@ pub async fn answer(operator: &Operator, caller: &Caller, request: Request<Incom
     };
     let ticket = match head.method {
         Method::GET => return news(operator, &asker, &head.headers).await,
-        Method::POST => async { ask(operator, &asker, read(body).await?).await }.await,
-        _ => async { spend(operator, &asker, read(body).await?).await.map(Some) }.await,
+        Method::POST => {
+            read_json(body, LARGEST_REQUEST).and_then(|call| ask(operator, &asker, call)).await
+        }
+        _ => read_json(body, LARGEST_REQUEST)
+            .and_then(|redemption| spend(operator, &asker, redemption))
+            .await
+            .map(Some),
     };
     match ticket {
         Ok(Some(ticket)) => json(&ticket),
@@ -110,12 +114,6 @@ async fn identify(
     })
 }
 
-async fn read<T: DeserializeOwned>(body: Incoming) -> anyhow::Result<T> {
-    let body =
-        Limited::new(body, LARGEST_REQUEST).collect().await.map_err(anyhow::Error::from_boxed)?;
-    Ok(serde_json::from_slice(&body.to_bytes())?)
-}
-
 /// Waits until the workload's board differs from the one that the sidecar has.
 async fn news(operator: &Operator, asker: &Asker, headers: &HeaderMap) -> Reply {
     let board = || operator.ledger.board(&asker.namespace, &asker.agent.workload, Timestamp::now());
@@ -128,7 +126,7 @@ async fn news(operator: &Operator, asker: &Asker, headers: &HeaderMap) -> Reply 
             let _ = changes.changed().await;
         }
     };
-    operator.stopping.run_until_cancelled(tokio::time::timeout(FEED_HOLD, differs)).await;
+    operator.life.stopping.run_until_cancelled(tokio::time::timeout(FEED_HOLD, differs)).await;
     json(&board())
 }
 

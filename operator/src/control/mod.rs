@@ -46,7 +46,7 @@ pub async fn run(operator: Arc<Operator>) -> anyhow::Result<()> {
             operator.metrics.stop_leading();
         }
     };
-    operator.stopping.run_until_cancelled(serve_terms).await;
+    operator.life.stopping.run_until_cancelled(serve_terms).await;
     // Dropping the receiver gives the lease up, so that the other replica need not wait it out.
     drop(is_leader);
     election.await??;

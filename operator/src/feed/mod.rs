@@ -55,6 +55,7 @@ pub async fn answer(operator: &Operator, caller: &Caller, headers: HeaderMap) ->
             let _ = news.changed().await;
         }
     };
-    let held = operator.stopping.run_until_cancelled(tokio::time::timeout(FEED_HOLD, held)).await;
+    let held =
+        operator.life.stopping.run_until_cancelled(tokio::time::timeout(FEED_HOLD, held)).await;
     held.and_then(Result::ok).unwrap_or_else(|| text(StatusCode::NOT_MODIFIED, ""))
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use callward_engine::audit::trail::{READ_PATH, SHIP_PATH};
-use http::{Method, Request, StatusCode};
+use http::{Method, Request};
 use hyper::body::Incoming;
 use jiff::{SignedDuration, Timestamp};
 use kube::Api;
@@ -20,7 +20,7 @@ use kube::Api;
 use self::database::Database;
 use self::metrics::Metrics;
 use crate::certificates::{CHECK_EVERY, Serving, issued_secret};
-use crate::server::{self, Life, Reply, text};
+use crate::server::{self, Life, Reply, not_found};
 use crate::{Tasks, live};
 
 const RETRY: Duration = Duration::from_millis(500);
@@ -106,7 +106,7 @@ async fn route(store: Arc<Store>, request: Request<Incoming>) -> Reply {
     match (request.method(), request.uri().path()) {
         (&Method::POST, SHIP_PATH) => intake::answer(&store, request).await,
         (&Method::GET, READ_PATH) => readers::answer(&store, request.into_parts().0).await,
-        _ => text(StatusCode::NOT_FOUND, "not found\n"),
+        _ => not_found(),
     }
 }
 
