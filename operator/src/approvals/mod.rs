@@ -7,7 +7,7 @@ mod tend;
 
 use callward_crds::ToolApproval;
 use callward_engine::approval::{
-    Caller as Agent, Escalation, Phase, Placement, Redemption, Ticket, place,
+    Caller as Agent, Entry, Escalation, Phase, Placement, Redemption, Ticket, place,
 };
 use callward_engine::audit::Digest;
 use callward_engine::bundle::FEED_HOLD;
@@ -18,7 +18,7 @@ use hyper::body::Incoming;
 use jiff::Timestamp;
 use kube::Api;
 use kube::api::Patch;
-use serde_json::json;
+use serde_json::{Value, json};
 
 pub use self::ledger::Ledger;
 pub use self::notify::Channel;
@@ -58,6 +58,18 @@ impl Asker {
     fn key(&self, name: &str) -> Key {
         Key { namespace: self.namespace.clone(), name: name.into() }
     }
+}
+
+fn api(operator: &Operator, namespace: &str) -> Api<ToolApproval> {
+    Api::namespaced(operator.client.clone(), namespace)
+}
+
+/// Tells the ledger the result, so that this replica need not wait for its watch.
+async fn patch_status(operator: &Operator, entry: &Entry, patch: Value) -> kube::Result<()> {
+    let api = api(operator, &entry.namespace);
+    let patched = api.patch_status(&entry.name, &Default::default(), &Patch::Merge(patch)).await?;
+    operator.ledger.learn(patched);
+    Ok(())
 }
 
 pub async fn answer(operator: &Operator, caller: &Caller, request: Request<Incoming>) -> Reply {
@@ -136,10 +148,7 @@ async fn ask(
     asker: &Asker,
     call: Escalation,
 ) -> anyhow::Result<Option<Ticket>> {
-    let (ledger, api) = (
-        &operator.ledger,
-        Api::<ToolApproval>::namespaced(operator.client.clone(), &asker.namespace),
-    );
+    let (ledger, api) = (&operator.ledger, api(operator, &asker.namespace));
     let most_pending = operator.settings.limits.limits.pending_approvals;
     // One at a time, so that a burst cannot slip past the caps.
     let _turn = ledger.asking.lock().await;
@@ -177,7 +186,7 @@ async fn spend(
     asker: &Asker,
     redemption: Redemption,
 ) -> anyhow::Result<Ticket> {
-    let api = Api::<ToolApproval>::namespaced(operator.client.clone(), &asker.namespace);
+    let api = api(operator, &asker.namespace);
     let (binding, name) = (asker.binding(&redemption.call), &redemption.name);
     let mut known = operator.ledger.get(&asker.key(name));
     for _ in 0..MOST_TRIES {
@@ -197,11 +206,8 @@ async fn spend(
             return Ok(ticket);
         }
         let patch = json!({"metadata": {"resourceVersion": stored.version}, "status": {"spent": entry.spent}});
-        match api.patch_status(name, &Default::default(), &Patch::Merge(patch)).await {
-            Ok(spent) => {
-                operator.ledger.learn(spent);
-                return Ok(ticket);
-            }
+        match patch_status(operator, &entry, patch).await {
+            Ok(()) => return Ok(ticket),
             Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => {}
             Err(error) => return Err(error.into()),
         }

@@ -6,17 +6,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use callward_crds::ToolApproval;
 use callward_engine::approval::{Entry, Phase};
 use http::Request;
 use http::header::CONTENT_TYPE;
 use jiff::Timestamp;
-use kube::Api;
-use kube::api::Patch;
 use ring::hmac;
 use serde_json::{Value, json};
 
 use super::ledger::Stored;
+use super::{api, patch_status};
 use crate::Operator;
 use crate::courier::Courier;
 
@@ -125,14 +123,10 @@ impl<'a> Notifier<'a> {
 
     async fn mark(&self, channel: Channel, Stored { entry, .. }: &Stored) -> anyhow::Result<()> {
         let _turn = self.marking.lock().await;
-        let api = Api::<ToolApproval>::namespaced(self.operator.client.clone(), &entry.namespace);
+        let api = api(self.operator, &entry.namespace);
         let mut notified = api.get(&entry.name).await?.status.unwrap_or_default().notified;
         notified.push(channel.name().into());
-        let patch = Patch::Merge(json!({"status": {"notified": notified}}));
-        self.operator
-            .ledger
-            .learn(api.patch_status(&entry.name, &Default::default(), &patch).await?);
-        Ok(())
+        Ok(patch_status(self.operator, entry, json!({"status": {"notified": notified}})).await?)
     }
 }
 

@@ -5,16 +5,15 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
-use callward_crds::ToolApproval;
 use callward_engine::approval::{Entry, Phase};
 use callward_engine::audit::Chain;
 use jiff::Timestamp;
-use kube::Api;
-use kube::api::{DeleteParams, Patch, Preconditions};
+use kube::api::{DeleteParams, Preconditions};
 use serde_json::json;
 
 use super::ledger::Stored;
 use super::notify::Notifier;
+use super::{api, patch_status};
 use crate::Operator;
 use crate::metrics::Metrics;
 
@@ -51,21 +50,20 @@ pub async fn tend(operator: &Operator) {
 
 async fn tend_one(operator: &Operator, stored: &Stored, trail: &mut Trail) -> anyhow::Result<()> {
     let Stored { entry, status, uid, version } = stored;
-    let api = Api::<ToolApproval>::namespaced(operator.client.clone(), &entry.namespace);
     let now = Timestamp::now();
     let phase = entry.phase(now);
     if status.phase != Some(phase) {
         // The line comes first: a crash in between repeats it, and never loses it.
         trail.record(operator, stored, now)?;
         let patch = json!({"metadata": {"resourceVersion": version}, "status": {"phase": phase}});
-        operator
-            .ledger
-            .learn(api.patch_status(&entry.name, &Default::default(), &Patch::Merge(patch)).await?);
+        patch_status(operator, entry, patch).await?;
         trail.unconfirmed.remove(uid);
         count_change(&operator.metrics, entry, status.phase, phase);
     } else if now.duration_since(entry.ends_at()) > operator.settings.keep_approvals {
         let this_one = Preconditions { uid: Some(uid.clone()), resource_version: None };
-        api.delete(&entry.name, &DeleteParams::default().preconditions(this_one)).await?;
+        api(operator, &entry.namespace)
+            .delete(&entry.name, &DeleteParams::default().preconditions(this_one))
+            .await?;
         operator.ledger.forget(stored);
     }
     Ok(())
