@@ -5,7 +5,7 @@ use callward_engine::policy::FieldError;
 use serde_json::{Value, json};
 
 use super::containers::{self, API_ACCOUNT, PUBLIC, Parts, TRUST, TRUST_PREFIX, items, name_of};
-use super::safety::DROPPED;
+use super::safety::{DROPPED, drops};
 use crate::world::Capture;
 
 /// What a trust container needs in order to see the roots as its agent does.
@@ -139,12 +139,10 @@ pub fn equip_debugger(container: &mut Value, capture: &Capture) {
 
 /// Takes away the means to become the sidecar's user or to build packets by hand.
 fn confine(container: &mut Value) {
-    let context = &mut container["securityContext"];
-    context["allowPrivilegeEscalation"] = false.into();
-    let dropped = &mut context["capabilities"]["drop"];
+    container["securityContext"]["allowPrivilegeEscalation"] = false.into();
     for capability in DROPPED {
-        if !items(dropped).any(|listed| listed == capability || listed == "ALL") {
-            append(dropped, [capability.into()]);
+        if !drops(container, capability) {
+            append(&mut container["securityContext"]["capabilities"]["drop"], [capability.into()]);
         }
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::containers::{
     self, CA_VARIABLE, PUBLIC, Parts, ROOT, TRUST, TRUST_PREFIX, items, name_of,
 };
-use super::safety::{DROPPED, each};
+use super::safety::{DROPPED, drops, each};
 use crate::Settings;
 
 /// Other admission plugins set these, and they change nothing that the sidecar does.
@@ -161,18 +161,13 @@ pub fn check_equipped(spec: &Value, settings: &Settings) -> Result<(), FieldErro
 }
 
 pub fn check_confined(container: &Value) -> Result<(), FieldError> {
-    let context = &container["securityContext"];
-    if context["allowPrivilegeEscalation"] != false {
+    if container["securityContext"]["allowPrivilegeEscalation"] != false {
         return Err(FieldError::new(
             "securityContext.allowPrivilegeEscalation",
             "must be false beside Callward's sidecar",
         ));
     }
-    let is_dropped = |capability: &&str| {
-        items(&context["capabilities"]["drop"])
-            .any(|listed| listed == capability || listed == "ALL")
-    };
-    if !DROPPED.iter().all(is_dropped) {
+    if !DROPPED.iter().all(|capability| drops(container, capability)) {
         return Err(FieldError::new(
             "securityContext.capabilities.drop",
             "must include SETUID and NET_RAW beside Callward's sidecar",

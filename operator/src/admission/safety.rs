@@ -46,6 +46,11 @@ fn forbid(is_so: bool, field: &str, harm: &str) -> Result<(), FieldError> {
     }
 }
 
+pub fn drops(container: &Value, capability: &str) -> bool {
+    items(&container["securityContext"]["capabilities"]["drop"])
+        .any(|listed| listed == capability || listed == "ALL")
+}
+
 /// Checks each item of a list, and places an error at the item that caused it.
 pub fn each(
     parent: &Value,

@@ -1,27 +1,21 @@
 //! What other webhooks and hand-made pods can do between injection and validation. The cluster suite
 //! covers what a user can submit.
 
-use std::sync::Arc;
-
 use callward_crds::INJECT_LABEL;
 use callward_engine::policy::Kind;
-use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::PodReview;
 use super::containers::{items, name_of};
 use crate::Settings;
-use crate::world::{Key, Labels, StoredPolicy, World};
+use crate::world::tests::store;
+use crate::world::{Labels, World};
 
 fn world(policies: &[(Kind, Value)]) -> World {
     let mut world = World::new(Settings::for_tests(&[]));
     world.set_trust("authority\n");
     for (kind, spec) in policies {
-        let namespace = (*kind == Kind::ToolPolicy).then(|| "shop".to_owned());
-        let metadata =
-            ObjectMeta { name: Some("policy".into()), namespace, ..ObjectMeta::default() };
-        let policy = StoredPolicy::new(*kind, &metadata, spec, &world.settings);
-        world.set_policy(&Key::of(&metadata), Some(Arc::new(policy)));
+        store(&mut world, *kind, "policy", spec);
     }
     world
 }
