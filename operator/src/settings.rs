@@ -3,6 +3,7 @@
 use callward_engine::bundle::Store;
 use callward_engine::labels::Environment;
 use callward_engine::limits::Limits;
+use callward_engine::normalize::Cluster;
 use jiff::SignedDuration;
 use serde_json::Value;
 
@@ -98,6 +99,10 @@ impl Settings {
     /// The name that the API server and sidecars verify.
     pub fn host(&self) -> String {
         format!("{}.{}.svc", self.name, self.namespace)
+    }
+
+    pub fn cluster(&self, namespace: &str) -> Cluster {
+        Cluster { namespace: namespace.into(), domain: self.cluster_domain.clone() }
     }
 
     pub fn store(&self) -> Option<Store> {

@@ -115,8 +115,7 @@ pub async fn answer(operator: &Operator, webhook: Webhook, body: Incoming) -> Re
 async fn review_pod(operator: &Operator, webhook: Webhook, request: &Request) -> Verdict {
     let name = &request.namespace;
     let is_new = request.old_object.is_null();
-    let cached = operator.world.read().namespaces.get(name).map(|known| known.labels.clone());
-    let cached = cached.unwrap_or_default();
+    let cached = operator.world.read().labels_of(name);
     let fresh;
     let review = |labels| PodReview::new(&operator.world.read(), name, labels, &request.object);
     let mut pod = review(&cached);

@@ -36,8 +36,6 @@ pub struct Tally {
 #[derive(Default)]
 pub struct Need {
     pub pods: u32,
-    /// For Events, which `kubectl describe` finds by it.
-    pub owner_uid: Option<String>,
     /// The restart annotations that they carry.
     pub restarted_for: BTreeSet<Option<String>>,
     /// The versions of the policies that select them.
@@ -70,14 +68,11 @@ impl Counts {
 
 impl Census {
     pub fn take(world: &World, acknowledged_elsewhere: impl Fn(&str) -> bool) -> Self {
-        let own = world.namespaces.values().flat_map(|namespace| namespace.policies.values());
         let empty = |policy: &Arc<StoredPolicy>| {
             (policy.key.clone(), Tally { generation: policy.generation, ..Tally::default() })
         };
-        let mut census = Self {
-            policies: own.chain(world.guardrails.values()).map(empty).collect(),
-            ..Self::default()
-        };
+        let mut census =
+            Self { policies: world.policies().map(empty).collect(), ..Self::default() };
         for (name, namespace) in &world.namespaces {
             let is_enrolled = world.is_enrolled(name);
             let may_count = is_enrolled || !namespace.policies.is_empty();
@@ -133,7 +128,6 @@ impl Census {
         let Some(workload) = workload else { return };
         let need = self.needs.entry(workload).or_default();
         need.pods += 1;
-        need.owner_uid.clone_from(&pod.owner.uid);
         need.restarted_for.insert(pod.restarted_for.clone());
         need.policies.extend(policies().map(|policy| (policy.uid.clone(), policy.generation)));
         need.is_blocked |= !assignment.broken.is_empty();

@@ -62,12 +62,10 @@ async fn lead(operator: &Operator) {
         rollouts.advance(operator, &census).await;
         let policies: Vec<_> = {
             let world = operator.world.read();
-            let all = world
-                .namespaces
-                .values()
-                .flat_map(|namespace| namespace.policies.values())
-                .chain(world.guardrails.values());
-            all.map(|policy| (policy.clone(), status::Place::of(&world, policy))).collect()
+            world
+                .policies()
+                .map(|policy| (policy.clone(), status::Place::of(&world, policy)))
+                .collect()
         };
         let statuses = policies.into_iter().filter_map(|(policy, place)| {
             // A policy that is newer than the census waits for the next pass.

@@ -27,7 +27,7 @@ pub async fn statuses(operator: &Operator, mut statuses: Vec<(Arc<StoredPolicy>,
         if let Err(error) = write_status(operator, &policy, status).await {
             tracing::warn!(
                 "cannot write the status of {} in {:?}: {error}",
-                policy.name(),
+                policy.title(),
                 policy.key.namespace
             );
         }

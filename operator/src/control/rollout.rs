@@ -136,7 +136,7 @@ impl Rollouts {
             .collect();
         due.sort_by_key(|(workload, _, cause)| looked_at(*workload, cause));
         for (workload, need, cause) in due.into_iter().take(PER_PASS) {
-            let mut uid = need.owner_uid.clone();
+            let mut uid = workload.owner.uid.clone();
             let progress = match obstacle(workload, need, injector.is_some()) {
                 Some(progress) => progress,
                 None => look_at(operator, workload, need, &cause, &mut self.restarted, &mut uid)
@@ -168,6 +168,7 @@ impl Rollouts {
     }
 }
 
+/// `kubectl describe` finds Events by the `uid`.
 fn reference(Workload { namespace, owner }: &Workload, uid: Option<String>) -> ObjectReference {
     ObjectReference {
         api_version: Some(owner.api_version.clone()),
@@ -194,11 +195,7 @@ async fn look_at(
     let Some(object) = api.get_opt(&owner.name).await? else { return Ok(Progress::Restarting) };
     uid.clone_from(&object.metadata.uid);
     let decide = |world: &World| {
-        let labels = world
-            .namespaces
-            .get(namespace)
-            .map(|namespace| namespace.labels.clone())
-            .unwrap_or_default();
+        let labels = world.labels_of(namespace);
         let spec = &object.data["spec"];
         let template = PodReview::new(world, namespace, &labels, &spec["template"]);
         plan(

@@ -7,11 +7,9 @@ use std::sync::Arc;
 use callward_engine::audit::Digest;
 use callward_engine::bundle::{Agent, Bundle};
 use callward_engine::labels::Mode;
-use callward_engine::normalize::Cluster;
 use callward_engine::policy::{Kind, Policy, Spec};
 
-use super::pod::Watched;
-use super::{Key, Namespace, Pod, Selection, Tracked, World};
+use super::{Key, Namespace, Selection, Tracked, World};
 
 pub struct Assignment {
     pub selection: Selection,
@@ -60,7 +58,7 @@ impl World {
     fn broken(&self, selection: &Selection) -> Vec<String> {
         let invalid = selection.policies.iter().filter(|policy| policy.checked.is_err());
         let mut broken: Vec<_> =
-            invalid.map(|policy| format!("{} is invalid", policy.name())).collect();
+            invalid.map(|policy| format!("{} is invalid", policy.title())).collect();
         let limit = self.settings.limits.limits.tools;
         if selection.specs().map(Spec::tool_count).sum::<usize>() > limit {
             broken.push(format!("their policies have more than {limit} tools together"));
@@ -81,8 +79,7 @@ impl World {
         if self.settings.bypass || ports.is_empty() && !any_port {
             return (services, backends);
         }
-        let cluster =
-            Cluster { namespace: namespace.into(), domain: self.settings.cluster_domain.clone() };
+        let cluster = self.settings.cluster(namespace);
         for server in selection
             .checked()
             .filter(|checked| !is_shadow(&checked.policy.spec))
@@ -126,13 +123,6 @@ impl World {
             bypass(&mut bundle);
         }
         Some((assignment.tag.clone(), bundle))
-    }
-}
-
-impl Pod {
-    /// For the store, which watches nothing and must name a pod's workload as its bundle does.
-    pub fn from_json(json: serde_json::Value) -> serde_json::Result<Self> {
-        serde_json::from_value::<Watched>(json).map(Self::from)
     }
 }
 

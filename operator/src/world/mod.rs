@@ -14,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 
 use callward_crds::ENVIRONMENT_LABEL;
 use callward_engine::labels::Environment;
+use kube::api::ObjectMeta;
 
 pub use self::assignment::Assignment;
 pub use self::pod::{Owner, Pod, RESTART_ANNOTATION};
@@ -33,10 +34,19 @@ pub struct Key {
     pub name: String,
 }
 
+impl Key {
+    pub fn of(metadata: &ObjectMeta) -> Self {
+        Self {
+            namespace: metadata.namespace.clone().unwrap_or_default(),
+            name: metadata.name.clone().unwrap_or_default(),
+        }
+    }
+}
+
 pub struct World {
     pub settings: Arc<Settings>,
     pub namespaces: HashMap<String, Namespace>,
-    pub guardrails: Policies,
+    guardrails: Policies,
     services: Services,
     /// The authorities that sign the operator's certificates, in PEM.
     pub trust: Arc<str>,
@@ -127,6 +137,15 @@ impl World {
             &self.namespaces.get(&key.namespace)?.policies
         };
         policies.get(&key.name)
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = &Arc<StoredPolicy>> {
+        let own = self.namespaces.values().flat_map(|namespace| namespace.policies.values());
+        own.chain(self.guardrails.values())
+    }
+
+    pub fn labels_of(&self, namespace: &str) -> Labels {
+        self.namespaces.get(namespace).map(|known| known.labels.clone()).unwrap_or_default()
     }
 
     pub fn set_namespace(&mut self, name: &str, labels: Option<Labels>) {

@@ -83,6 +83,13 @@ struct Status {
     pod_ip: Option<String>,
 }
 
+impl Pod {
+    /// For the store, which watches nothing and must name a pod's workload as its bundle does.
+    pub fn from_json(json: serde_json::Value) -> serde_json::Result<Self> {
+        serde_json::from_value::<Watched>(json).map(Self::from)
+    }
+}
+
 impl From<Watched> for Pod {
     fn from(Watched { metadata, spec, status }: Watched) -> Self {
         let containers = spec.init_containers.iter();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use callward_crds::PolicyStatus;
 use callward_engine::compile::compile;
-use callward_engine::normalize::{Cluster, Destination};
+use callward_engine::normalize::Destination;
 use callward_engine::policy::{FieldError, Kind, Policy, Selector, Spec};
 use kube::api::ObjectMeta;
 use parking_lot::Mutex;
@@ -80,16 +80,15 @@ impl StoredPolicy {
         self.checked.as_ref().ok().map(|checked| &checked.policy.spec)
     }
 
-    pub fn name(&self) -> String {
-        format!("{:?}/{}", self.kind, self.key.name)
+    /// As records name it, also if its spec does not parse.
+    pub fn title(&self) -> String {
+        Policy { kind: self.kind, name: self.key.name.clone(), spec: Spec::default() }.to_string()
     }
 }
 
 fn check(kind: Kind, key: &Key, spec: &Value, settings: &Settings) -> Result<Checked, FieldError> {
     let policy = Policy::parse(kind, &key.name, spec)?;
-    let cluster =
-        Cluster { namespace: key.namespace.clone(), domain: settings.cluster_domain.clone() };
-    let compiled = compile(&policy, &cluster, &settings.limits.limits)?;
+    let compiled = compile(&policy, &settings.cluster(&key.namespace), &settings.limits.limits)?;
     let on_network = compiled.servers.iter().filter(|server| !server.declared.is_local());
     let servers = on_network.map(|server| server.declared.destination.clone()).collect();
     Ok(Checked {
@@ -101,13 +100,4 @@ fn check(kind: Kind, key: &Key, spec: &Value, settings: &Settings) -> Result<Che
         warnings: compiled.warnings,
         servers,
     })
-}
-
-impl Key {
-    pub fn of(metadata: &ObjectMeta) -> Self {
-        Self {
-            namespace: metadata.namespace.clone().unwrap_or_default(),
-            name: metadata.name.clone().unwrap_or_default(),
-        }
-    }
 }

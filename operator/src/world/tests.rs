@@ -1,7 +1,6 @@
 //! What the cluster suite cannot stage at will, and a small world for other modules' tests.
 
 use callward_engine::policy::Kind;
-use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::*;

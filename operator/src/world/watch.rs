@@ -109,7 +109,7 @@ fn store(
     if let Err(error) = &stored.checked {
         tracing::error!(
             "{} in {:?} is invalid, so its pods are denied everything: {error}",
-            stored.name(),
+            stored.title(),
             key.namespace
         );
     }
