@@ -1,10 +1,13 @@
 //! Which cluster and namespace to ask, chosen as with kubectl and with the user's own identity.
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use clap::{Arg, Args, Command};
 use k8s_openapi::NamespaceResourceScope;
 use kube::config::KubeConfigOptions;
 use kube::{Api, Client, Config, Resource};
+
+/// What it means when the API server does not know Callward's resources.
+pub const NOT_INSTALLED: &str = "Callward is not installed in this cluster";
 
 #[derive(Args, Default, PartialEq)]
 pub struct Connection {
@@ -59,4 +62,9 @@ impl Cluster {
     pub fn place(&self) -> &str {
         self.namespace.as_deref().unwrap_or("any namespace")
     }
+}
+
+/// For an error that is no answer of the API server's.
+pub fn cannot_reach(error: kube::Error) -> anyhow::Error {
+    anyhow!("cannot reach the cluster: {}", anyhow!(error).root_cause())
 }

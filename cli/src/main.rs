@@ -5,6 +5,7 @@ mod connection;
 mod console;
 mod demo;
 mod output;
+mod random;
 mod status;
 mod table;
 mod terminal;

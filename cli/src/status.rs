@@ -9,7 +9,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::Api;
 use kube::api::{ListParams, ObjectMeta};
 
-use crate::connection::Connection;
+use crate::connection::{Connection, NOT_INSTALLED};
 use crate::terminal::{BAD, BOLD, DIM, GOOD, WARNING, text};
 
 pub async fn run(connection: Connection, out: &mut impl Write) -> anyhow::Result<ExitCode> {
@@ -17,7 +17,7 @@ pub async fn run(connection: Connection, out: &mut impl Write) -> anyhow::Result
     let (client, policies) = (&cluster.client, cluster.api::<ToolPolicy>());
     let policies = match policies.list(&ListParams::default()).await {
         Err(kube::Error::Api(status)) if status.is_not_found() => {
-            bail!("Callward is not installed in this cluster")
+            bail!(NOT_INSTALLED)
         }
         listed => listed.context("cannot list ToolPolicies")?,
     };

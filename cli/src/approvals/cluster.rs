@@ -14,7 +14,7 @@ use kube::runtime::watcher::{self, Event, watcher};
 use serde_json::json;
 
 use super::{Refused, Target};
-use crate::connection::Cluster;
+use crate::connection::{Cluster, NOT_INSTALLED, cannot_reach};
 
 pub async fn user(cluster: &Cluster) -> anyhow::Result<String> {
     let api = Api::<SelfSubjectReview>::all(cluster.client.clone());
@@ -78,10 +78,10 @@ fn oldest_first<'a>(approvals: impl Iterator<Item = &'a ToolApproval>) -> Vec<En
 fn plain(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) if status.is_not_found() => {
-            anyhow!("Callward is not installed in this cluster")
+            anyhow!(NOT_INSTALLED)
         }
         kube::Error::Api(status) => anyhow!(status.message),
-        other => anyhow!("cannot reach the cluster: {}", anyhow!(other).root_cause()),
+        other => cannot_reach(other),
     }
 }
 

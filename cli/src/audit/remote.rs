@@ -12,9 +12,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::connection::Cluster;
+use crate::connection::{Cluster, cannot_reach};
+use crate::random;
 
 const PATIENCE: Duration = Duration::from_secs(45);
+const SECRET_BYTES: usize = 32;
 
 #[derive(Clone)]
 pub struct Remote {
@@ -96,8 +98,7 @@ impl Remote {
     }
 
     async fn create(&self, namespace: Option<&str>) -> anyhow::Result<kube::Result<Ticket>> {
-        let random = ring::rand::generate::<[u8; 32]>(&ring::rand::SystemRandom::new());
-        let secret = faster_hex::hex_string(&random.ok().context("no random numbers")?.expose());
+        let secret = random::hex(SECRET_BYTES)?;
         let (kind, path) = Pass::resource(namespace);
         let metadata = json!({"name": Pass::name(&secret)});
         let pass = json!({"apiVersion": Pass::API_VERSION, "kind": kind, "metadata": metadata});
@@ -111,6 +112,6 @@ impl Remote {
 fn failure(what: &str, error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => anyhow!("cannot ask {what}: {}", status.message.trim()),
-        other => anyhow!("cannot reach the cluster: {}", anyhow!(other).root_cause()),
+        other => cannot_reach(other),
     }
 }

@@ -2,12 +2,14 @@
 
 use std::net::SocketAddr;
 
-use anyhow::anyhow;
 use callward_engine::audit::Digest;
 use http::HeaderMap;
 use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use parking_lot::Mutex;
-use ring::rand::{SystemRandom, generate};
+
+use crate::random;
+
+const SECRET_BYTES: usize = 16;
 
 pub struct Access {
     host: String,
@@ -23,9 +25,17 @@ impl Access {
     pub fn new(address: SocketAddr) -> anyhow::Result<(Self, String)> {
         // Browsers leave the default port out.
         let host = address.to_string().trim_end_matches(":80").to_owned();
-        let (origin, token) = (format!("http://{host}"), random()?);
+        let (origin, token) = (format!("http://{host}"), random::hex(SECRET_BYTES)?);
         let link = format!("{origin}/#{token}");
-        Ok((Self { host, origin, token: Mutex::new(Some(token)), secret: random()? }, link))
+        Ok((
+            Self {
+                host,
+                origin,
+                token: Mutex::new(Some(token)),
+                secret: random::hex(SECRET_BYTES)?,
+            },
+            link,
+        ))
     }
 
     /// Host gives away a foreign name that resolves to loopback, and Origin a foreign page.
@@ -49,9 +59,4 @@ fn bears(headers: &HeaderMap, expected: &str) -> bool {
     let given =
         headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
     given.is_some_and(|given| Digest::of(given) == Digest::of(expected.as_bytes()))
-}
-
-fn random() -> anyhow::Result<String> {
-    let bytes = generate::<[u8; 16]>(&SystemRandom::new());
-    Ok(faster_hex::hex_string(&bytes.map_err(|_| anyhow!("there is no randomness"))?.expose()))
 }
