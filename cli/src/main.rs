@@ -4,6 +4,8 @@ mod author;
 mod connection;
 mod console;
 mod demo;
+mod exit;
+mod layout;
 mod output;
 mod random;
 mod status;
@@ -16,7 +18,6 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::approvals::Refused;
 use self::connection::Connection;
 
 const MORE_HELP: &str = "\
@@ -82,7 +83,7 @@ async fn main() -> ExitCode {
         } else if !reader_left {
             eprintln!("callward: {}", terminal::text(&format!("{error:#}")));
         }
-        ExitCode::from(if error.is::<Refused>() { 1 } else { 2 })
+        exit::failure_code(&error)
     })
 }
 

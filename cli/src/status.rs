@@ -10,6 +10,7 @@ use kube::Api;
 use kube::api::{ListParams, ObjectMeta};
 
 use crate::connection::{Connection, NOT_INSTALLED};
+use crate::exit::exit_code;
 use crate::terminal::{BAD, BOLD, DIM, GOOD, WARNING, text};
 
 pub async fn run(connection: Connection, out: &mut impl Write) -> anyhow::Result<ExitCode> {
@@ -42,7 +43,7 @@ pub async fn run(connection: Connection, out: &mut impl Write) -> anyhow::Result
     for policy in policies {
         is_healthy &= show_policy("ToolPolicy", &policy.metadata, policy.status, out)?;
     }
-    Ok(if is_healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(exit_code(is_healthy))
 }
 
 /// A team that can see only its own namespace still gets its own policies.

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 
 use super::cluster;
 use crate::connection::{Cluster, Connection};
+use crate::exit::Refused;
 
 const FOLDER_POLL: Duration = Duration::from_millis(200);
 const RECONNECT: Duration = Duration::from_secs(2);
@@ -25,11 +26,6 @@ pub struct Source {
     #[arg(long, global = true, value_name = "DIR")]
     state_dir: Option<PathBuf>,
 }
-
-/// The request was understood, and the answer is no.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Refused(pub String);
 
 #[derive(Clone)]
 pub enum Backend {

@@ -13,8 +13,9 @@ use kube::runtime::reflector;
 use kube::runtime::watcher::{self, Event, watcher};
 use serde_json::json;
 
-use super::{Refused, Target};
+use super::Target;
 use crate::connection::{Cluster, NOT_INSTALLED, cannot_reach};
+use crate::exit::Refused;
 
 pub async fn user(cluster: &Cluster) -> anyhow::Result<String> {
     let api = Api::<SelfSubjectReview>::all(cluster.client.clone());

@@ -2,7 +2,6 @@
 
 mod backend;
 mod cluster;
-pub mod layout;
 mod show;
 mod table;
 pub mod wording;
@@ -16,7 +15,7 @@ use callward_engine::approval::{Answer, Choice, Entry, Phase};
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub use self::backend::{Backend, Refused, Snapshot, Source, Target};
+pub use self::backend::{Backend, Snapshot, Source, Target};
 use self::table::Table;
 use crate::output::Format;
 use crate::terminal::{self, text};

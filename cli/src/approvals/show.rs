@@ -6,8 +6,8 @@ use anstyle::Style;
 use callward_engine::approval::{Approval, Choice, Entry, Escalation, Phase, Vote};
 use jiff::Timestamp;
 
-use super::layout::indented;
 use super::wording::{self, outlook, span};
+use crate::layout::indented;
 use crate::terminal::{BAD, BOLD, DIM, GOOD, WARNING, text};
 
 /// The most that one factor can add is 60.

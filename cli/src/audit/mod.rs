@@ -23,7 +23,6 @@ pub use self::files::Lines;
 use self::options::Conditions;
 use self::table::Table;
 pub use self::trail::{Source, Trail};
-use crate::approvals::Refused;
 use crate::output::Output;
 use crate::terminal;
 
@@ -125,8 +124,7 @@ pub async fn run(
             }
         }
         Command::Show { id, format } => {
-            let trail = source.open().await?;
-            let story = trail.story(&id).await?.ok_or_else(|| missing(&id, &trail))?;
+            let story = source.open().await?.story(&id).await?;
             if format.is_json() { Output::json(&story, out)? } else { show::write(&story, out)? }
         }
         Command::Tail { lines, format, conditions } => {
@@ -166,8 +164,4 @@ async fn tail(
         let Some(news) = news.unwrap_or_else(|_| Some(Vec::new())) else { return Ok(()) };
         lines = news;
     }
-}
-
-fn missing(id: &str, trail: &Trail) -> Refused {
-    Refused(format!("there is no decision {id} in {}", trail.place()))
 }

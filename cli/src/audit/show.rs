@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use serde_json::Value;
 
 use super::story::{Fields, Story};
-use crate::approvals::layout::indented;
+use crate::layout::indented;
 use crate::terminal::{BOLD, DIM, text};
 
 pub fn write(story: &Story, out: &mut impl Write) -> io::Result<()> {

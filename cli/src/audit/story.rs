@@ -22,12 +22,12 @@ pub struct Story {
 pub struct Fields<'a>(BTreeMap<&'a str, &'a RawValue>);
 
 impl Trail {
-    pub async fn story(&self, id: &str) -> anyhow::Result<Option<Story>> {
+    pub async fn story(&self, id: &str) -> anyhow::Result<Story> {
         let (trail, _copies) = self.rereadable()?;
         let lines = trail.about(&[id.into()]).await?;
         let Some((decision, record)) = lines.iter().find(|(_, line)| line.kind == Kind::Decision)
         else {
-            return Ok(None);
+            return Err(self.missing(id));
         };
         let outcome = outcome_of(decision, &lines).cloned();
         let mut approval = match record.approval() {
@@ -37,11 +37,7 @@ impl Trail {
         approval.retain(|(filed, line)| {
             line.kind == Kind::Approval && filed.namespace == decision.namespace
         });
-        Ok(Some(Story {
-            decision: decision.clone(),
-            approval: one_life(approval, record),
-            outcome,
-        }))
+        Ok(Story { decision: decision.clone(), approval: one_life(approval, record), outcome })
     }
 }
 

@@ -13,6 +13,7 @@ use jiff::{RoundMode, Timestamp, TimestampRound, Unit};
 use super::files::{Lines, STANDARD_INPUT};
 use super::remote::Remote;
 use crate::connection::{Cluster, Connection};
+use crate::exit::Refused;
 
 #[derive(clap::Args)]
 #[group(id = "trail")]
@@ -65,6 +66,10 @@ impl Trail {
             Self::Store(remote) => remote.cluster.place().into(),
             Self::Files(paths) => paths.iter().map(name).collect::<Vec<_>>().join(", "),
         }
+    }
+
+    pub(super) fn missing(&self, id: &str) -> anyhow::Error {
+        Refused(format!("there is no decision {id} in {}", self.place())).into()
     }
 
     /// Newest first. For the next page, pass this one's cursor as `before`.

@@ -10,9 +10,9 @@ use callward_engine::audit::trail::Filter;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use super::Trail;
 use super::show::{Page, joined};
 use super::story::{Fields, outcome_of};
-use super::{Trail, missing};
 use crate::output::Output;
 use crate::terminal::text;
 
@@ -47,7 +47,7 @@ pub async fn run(
         calls.entry(record.key().into()).or_default().push((filed, record));
     }
     if let Some(id) = id.filter(|id| !calls.contains_key(id)) {
-        return Err(missing(&id, trail).into());
+        return Err(trail.missing(&id));
     }
     let step = |id: &String| {
         let lines = calls.remove(id)?;

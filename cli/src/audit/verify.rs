@@ -11,6 +11,7 @@ use callward_engine::audit::{Finding, Kind, Report, Run, Verifier};
 use super::files::{Line, Lines};
 use super::remote::Remote;
 use super::{Source, Trail};
+use crate::exit::exit_code;
 use crate::terminal::{BAD, GOOD, text};
 
 const MOST_SHOWN: usize = 20;
@@ -46,7 +47,7 @@ pub async fn run(
         bail!("there are no records in {place}");
     }
     write(&report, out)?;
-    Ok(if report.findings.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(exit_code(report.findings.is_empty()))
 }
 
 fn check_file(path: &Path) -> anyhow::Result<Report> {

@@ -26,6 +26,7 @@ use http::{HeaderName, HeaderValue};
 use serde::{Deserialize, Deserializer};
 
 pub use self::source::Problem;
+use crate::exit::exit_code;
 use crate::output::Output;
 use crate::words::{environment, word};
 
@@ -64,11 +65,6 @@ pub async fn run(command: Command, out: &mut impl Write) -> anyhow::Result<ExitC
         Command::Run(options) => run::run(options).await,
         Command::Judge(options) => judge::run(options, out),
     }
-}
-
-/// 1 is an answer of no. An error, which is no answer at all, is 2.
-fn exit_code(is_yes: bool) -> ExitCode {
-    ExitCode::from(u8::from(!is_yes))
 }
 
 fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {

@@ -9,9 +9,8 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
-use crate::approvals::Refused;
-use crate::approvals::layout::indented;
 use crate::audit::{Filter, Trail};
+use crate::layout::indented;
 
 const ROWS_PER_PAGE: usize = 50;
 const LONGEST_TEXT: usize = 64 * 1024;
@@ -49,8 +48,7 @@ async fn answer(trail: Trail, question: Question) -> anyhow::Result<Value> {
             json!(trail.counts(&filter, step_minutes.get().into()).await?)
         }
         Question::Story { id } => {
-            let missing = || Refused(format!("there is no decision {id} in {}", trail.place()));
-            let story = trail.story(&id).await?.ok_or_else(missing)?;
+            let story = trail.story(&id).await?;
             let whole = |filed: &Filed| fields(&filed.line, Detail::Whole);
             json!({
                 "decision": decision(&story.decision, Detail::Whole),

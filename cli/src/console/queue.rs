@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio::sync::watch;
 
-use crate::approvals::layout::indented;
 use crate::approvals::{Backend, Phased, Snapshot, wording};
+use crate::layout::indented;
 
 const MOST_DECIDED: usize = 50;
 

@@ -15,8 +15,9 @@ use serde_json::{Value, json};
 
 use super::queue::{Item, items};
 use super::{Console, Shown, decisions};
-use crate::approvals::{Refused, Target};
+use crate::approvals::Target;
 use crate::audit::Trail;
+use crate::exit::Refused;
 
 const LARGEST_BODY: usize = 16 * 1024;
 const HTML: &str = "text/html; charset=utf-8";
