@@ -4,7 +4,7 @@ use std::io::{BufWriter, IsTerminal, Write};
 
 use callward_engine::audit::trail::{Filed, Filter};
 
-use super::story::Fields;
+use super::fields::Fields;
 use super::trail::{Trail, only_decisions};
 use crate::terminal::{self, text};
 
@@ -80,9 +80,7 @@ pub async fn run(
 fn row(filed: &Filed) -> Vec<String> {
     let line = Fields::of(filed);
     let fields = FIELDS.iter().map(|name| match name.split_once('.') {
-        Some((object, name)) => {
-            Fields::within(line.raw(object).map_or("", |json| json.get())).text(name)
-        }
+        Some((object, name)) => line.object(object).text(name),
         None => line.text(name),
     });
     [&filed.namespace, &filed.workload, &filed.pod]

@@ -1,8 +1,10 @@
 //! `callward audit`, and the [`Trail`] that the console reads too.
 
 mod export;
+mod fields;
 mod files;
 mod options;
+mod page;
 mod remote;
 mod show;
 mod story;

@@ -6,9 +6,9 @@ use std::io::{self, Write};
 
 use serde_json::Value;
 
-use super::story::{Fields, Story};
-use crate::layout::indented;
-use crate::terminal::{BOLD, DIM, text};
+use super::fields::Fields;
+use super::page::{Page, joined};
+use super::story::Story;
 
 pub fn write(story: &Story, out: &mut impl Write) -> io::Result<()> {
     let (filed, decision) = (&story.decision, Fields::of(&story.decision));
@@ -75,7 +75,7 @@ fn proposed(decision: &Fields, page: &mut Page<impl Write>) -> io::Result<()> {
     let target = decision.text("destination") + &decision.text("path");
     page.fact("Request", joined([decision.text("method"), target], " "))?;
     for (label, name) in [("Headers", "headers"), ("Query", "query"), ("Arguments", "arguments")] {
-        page.json(label, decision.raw(name).map_or("", |json| json.get()))?;
+        page.json(label, decision.json(name))?;
     }
     page.fact("Body", decision.text("body"))?;
     let left_out = joined(items(&decision.value("abridged")).map(plain), ", ");
@@ -150,27 +150,6 @@ fn ran(outcome: &Fields, page: &mut Page<impl Write>) -> io::Result<()> {
     }
 }
 
-/// Everything that it prints is made safe for a terminal.
-pub(super) struct Page<'a, W>(pub &'a mut W);
-
-impl<W: Write> Page<'_, W> {
-    pub fn heading(&mut self, heading: &str) -> io::Result<()> {
-        writeln!(self.0, "{BOLD}{}{BOLD:#}", text(heading))
-    }
-
-    /// An empty value is left out.
-    pub fn fact(&mut self, label: &str, value: impl AsRef<str>) -> io::Result<()> {
-        match value.as_ref() {
-            "" => Ok(()),
-            value => writeln!(self.0, "  {DIM}{label:14}{DIM:#}{}", text(value)),
-        }
-    }
-
-    pub fn json(&mut self, mut label: &str, json: &str) -> io::Result<()> {
-        indented(json).lines().try_for_each(|line| self.fact(std::mem::take(&mut label), line))
-    }
-}
-
 fn items(list: &Value) -> std::slice::Iter<'_, Value> {
     list.as_array().map(Vec::as_slice).unwrap_or_default().iter()
 }
@@ -181,8 +160,4 @@ fn plain(value: &Value) -> String {
         Value::String(text) => text.clone(),
         other => other.to_string(),
     }
-}
-
-pub(super) fn joined(parts: impl IntoIterator<Item = String>, between: &str) -> String {
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(between)
 }

@@ -1,12 +1,8 @@
 //! All that is on record about one call.
 
-use std::collections::BTreeMap;
-
 use callward_engine::audit::trail::Filed;
 use callward_engine::audit::{Kind, Record};
 use serde::Serialize;
-use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::Trail;
 
@@ -17,9 +13,6 @@ pub struct Story {
     pub approval: Vec<Filed>,
     pub outcome: Option<Filed>,
 }
-
-/// A line's fields. Each is parsed only when it is wanted, as arguments can be very deep.
-pub struct Fields<'a>(BTreeMap<&'a str, &'a RawValue>);
 
 impl Trail {
     pub async fn story(&self, id: &str) -> anyhow::Result<Story> {
@@ -61,28 +54,4 @@ fn one_life(mut lines: Vec<(Filed, Record)>, decision: &Record) -> Vec<Filed> {
     };
     let life = lives().find(lasted).or_else(|| lives().next_back()).unwrap_or_default();
     life.iter().map(|(filed, _)| filed.clone()).collect()
-}
-
-impl<'a> Fields<'a> {
-    pub fn of(filed: &'a Filed) -> Self {
-        Self::within(filed.line.get())
-    }
-
-    pub fn within(json: &'a str) -> Self {
-        Self(serde_json::from_str(json).unwrap_or_default())
-    }
-
-    pub fn raw(&self, name: &str) -> Option<&'a RawValue> {
-        self.0.get(name).copied().filter(|raw| raw.get() != "null")
-    }
-
-    pub fn value(&self, name: &str) -> Value {
-        self.raw(name).and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
-    }
-
-    /// A string without its quotes, anything else as JSON, and nothing for null.
-    pub fn text(&self, name: &str) -> String {
-        let json = self.raw(name).map_or("", RawValue::get);
-        serde_json::from_str(json).unwrap_or_else(|_| json.into())
-    }
 }

@@ -5,8 +5,8 @@ use std::io::Write;
 use callward_engine::audit::trail::Filed;
 
 use super::Trail;
-use super::show::joined;
-use super::story::Fields;
+use super::fields::Fields;
+use super::page::joined;
 use crate::output::Output;
 use crate::terminal::{self, text};
 
@@ -45,7 +45,7 @@ fn row(filed: &Filed) -> [String; HEADINGS.len()] {
         tool.replace_range(end.., "…");
     }
     let shadow = if line.text("mode") == "shadow" { "shadow".into() } else { String::new() };
-    let approval = Fields::within(line.raw("approval").map_or("", |json| json.get())).text("state");
+    let approval = line.object("approval").text("state");
     let time = line.text("time");
     [
         filed.namespace.clone(),

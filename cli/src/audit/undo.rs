@@ -11,8 +11,9 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::Trail;
-use super::show::{Page, joined};
-use super::story::{Fields, outcome_of};
+use super::fields::Fields;
+use super::page::{Page, joined};
+use super::story::outcome_of;
 use crate::output::Output;
 use crate::terminal::text;
 
@@ -83,7 +84,7 @@ fn describe(
         return page.fact("Not known", request.text("error"));
     }
     page.fact("Call", joined([request.text("server"), request.text("tool")], "/"))?;
-    page.json("Arguments", request.raw("arguments").map_or("", RawValue::get))?;
+    page.json("Arguments", request.json("arguments"))?;
     if compensation.get().contains(MASK) {
         page.fact("Note", format!("Put the real value in place of {MASK}."))?;
     }
