@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use callward_engine::fault::Reason;
 use callward_engine::labels::Environment;
-use callward_engine::normalize::{Body, Destination, Host, Origin, Request};
+use callward_engine::normalize::{Body, Host, Origin, Request};
 use callward_engine::policy::Protocol;
 use jiff::Timestamp;
 
@@ -110,12 +110,6 @@ impl Sketch<'_> {
             },
             (None, _) => NO_CALL,
         }
-    }
-}
-
-impl Record<'_> {
-    pub fn destination(&self) -> Option<Destination> {
-        Destination::parse(self.destination.as_deref()?, 80)
     }
 }
 

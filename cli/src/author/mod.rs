@@ -18,6 +18,7 @@ mod source;
 mod terms;
 mod test;
 mod validate;
+mod values;
 
 use std::io::Write;
 use std::process::ExitCode;

@@ -150,15 +150,3 @@ impl Policies {
         Ok(edited)
     }
 }
-
-/// The items of one of an object's lists.
-pub fn items<'a>(
-    object: &'a mut Value,
-    list: &str,
-) -> impl Iterator<Item = &'a mut Value> + use<'a> {
-    object.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
-}
-
-pub fn set(object: &mut Value, field: &str, value: impl Into<Value>) {
-    object.as_object_mut().map(|fields| fields.insert(field.into(), value.into()));
-}

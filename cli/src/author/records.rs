@@ -2,11 +2,11 @@
 //! the line, as a replay reads millions.
 
 use std::borrow::Cow;
-
 use std::path::Path;
 
 use anyhow::{Context, ensure};
 use callward_engine::labels::{Decision, Environment, Mode};
+use callward_engine::normalize::Destination;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -64,6 +64,10 @@ pub struct Claimed<'a> {
 }
 
 impl Record<'_> {
+    pub fn destination(&self) -> Option<Destination> {
+        Destination::parse(self.destination.as_deref()?, 80)
+    }
+
     /// The name that the agent used, or else the policy's.
     pub fn called(&self) -> Option<&str> {
         self.requested.as_deref().or(self.tool.as_deref())

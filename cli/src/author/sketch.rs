@@ -14,8 +14,9 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::policies::{Engines, Policies, items, set};
+use super::policies::{Engines, Policies};
 use super::terms::{self, Effect, Term};
+use super::values::{items_mut, set};
 
 type Listing<'a> = (&'a Policy, &'a Server, &'a Tool);
 
@@ -164,11 +165,11 @@ fn simplify(spec: &mut Value) {
     };
     remove(spec, &["mode", "user", "budgets"]);
     for list in ["rules", "exceptions"] {
-        items(spec, list)
+        items_mut(spec, list)
             .filter(|it| it.get("when").is_some())
             .for_each(|it| set(it, "when", "false"));
     }
-    for tool in items(spec, "servers").flat_map(|server| items(server, "tools")) {
+    for tool in items_mut(spec, "servers").flat_map(|server| items_mut(server, "tools")) {
         remove(
             tool,
             &["arguments", "bind", "preconditions", "idempotency", "compensation", "cost"],

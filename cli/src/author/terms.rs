@@ -7,6 +7,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::shortened;
+use super::values::unquoted;
 
 /// The fields that the decision already accounts for, or that do nothing to a call.
 const LABELS: [&str; 6] = ["name", "action", "dataClass", "domain", "irreversible", "description"];
@@ -105,8 +106,7 @@ pub fn of_contract(spec: &Spec, server: &Server, tool: &Tool) -> Vec<Term> {
     let fields =
         fields.flatten().filter(|(field, value)| !value.is_null() && !LABELS.contains(&&**field));
     let terms = fields.map(|(field, value)| {
-        let essence =
-            format!("{field}: {}", value.as_str().map_or_else(|| value.to_string(), Into::into));
+        let essence = format!("{field}: {}", unquoted(&value));
         let (effect, needs) = match &*field {
             "url" | "tls" | "method" | "methods" | "path" | "credentials" | "upgrade"
             | "taintExempt" => (Effect::Widens, None),

@@ -8,7 +8,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::author::call::{Call, ruling};
-use crate::author::policies::{Policies, items, set};
+use crate::author::policies::Policies;
+use crate::author::values::{items_mut, set};
 
 #[derive(Serialize)]
 pub struct Alternative {
@@ -45,7 +46,7 @@ pub fn find(
     let tool = decided.call.tool().unwrap_or(&call.tool);
     // Other tools' schemas have no say, and take most of the time to compile.
     let policies = policies.edited(|_, spec| {
-        let tools = items(spec, "servers").flat_map(|server| items(server, "tools"));
+        let tools = items_mut(spec, "servers").flat_map(|server| items_mut(server, "tools"));
         let others = tools.filter(|it| it.get("name").is_some_and(|name| name != tool));
         others.for_each(|it| set(it, "arguments", Value::Null));
     })?;
@@ -103,7 +104,7 @@ pub fn find(
             format!("with an exception for {tool} in {}", policy.name),
             &policy.name,
             |spec| {
-                let all: Value = items(spec, "exceptions")
+                let all: Value = items_mut(spec, "exceptions")
                     .map(|it| it.clone())
                     .chain([exception.clone()])
                     .collect();
@@ -118,9 +119,9 @@ pub fn find(
 fn clause<'a>(spec: &'a mut Value, name: &str) -> Option<&'a mut Value> {
     match name.split_once('/')? {
         ("rules", name) => {
-            items(spec, "rules").find(|it| it.get("name").is_some_and(|it| it == name))
+            items_mut(spec, "rules").find(|it| it.get("name").is_some_and(|it| it == name))
         }
-        (list, index) => items(spec, list).nth(index.parse().ok()?),
+        (list, index) => items_mut(spec, list).nth(index.parse().ok()?),
     }
 }
 

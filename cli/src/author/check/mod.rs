@@ -15,6 +15,7 @@ use serde_json::Value;
 
 use super::call::{Call, json, ruling};
 use super::policies::{Pod, Policies};
+use super::values::{items, unquoted};
 use super::{Output, environment, exit_code, header};
 use crate::terminal::{self, BOLD, DIM, text};
 
@@ -118,18 +119,17 @@ pub fn run(options: Options, out: &mut impl Write) -> anyhow::Result<ExitCode> {
         terminal::decision(verdict.decision),
         text(&verdict.explanation().to_string())
     )?;
-    let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
     let fields = SHOWN
         .iter()
         .filter_map(|field| Some((*field, record.get(field).filter(|it| !it.is_null())?)));
-    let mut lines: Vec<_> = fields.map(|(field, value)| (field, plain(value))).collect();
+    let mut lines: Vec<_> = fields.map(|(field, value)| (field, unquoted(value))).collect();
     lines.extend(verdict.factors.map(|factors| {
         let shares = factors.shares().map(|it| format!("{} {} {}", it.factor, it.label, it.points));
         ("factors", shares.join(", "))
     }));
-    for check in record.get("checks").and_then(Value::as_array).into_iter().flatten() {
+    for check in items(&record, "checks") {
         let parts =
-            ["name", "result", "error"].iter().filter_map(|part| check.get(part)).map(plain);
+            ["name", "result", "error"].iter().filter_map(|part| check.get(part)).map(unquoted);
         lines.push(("checks", parts.collect::<Vec<_>>().join(": ")));
     }
     for (field, value) in lines {

@@ -17,10 +17,11 @@ use serde_json::Value;
 use super::{Change, Direction};
 use crate::author::draft::guess;
 use crate::author::locate::{Kinds, Spot};
-use crate::author::policies::{Engines, set};
+use crate::author::policies::Engines;
 use crate::author::records::{Record, each_decision};
 use crate::author::sketch::{Prospect, Sketch};
 use crate::author::terms::Needs;
+use crate::author::values::set;
 
 /// Bounds the memory of a replay whose paths are all different.
 const MOST_KINDS: usize = 100_000;

@@ -17,7 +17,7 @@ use hyper_util::rt::TokioExecutor;
 use rustls::{ClientConfig, RootCertStore};
 use serde_json::{Value, json};
 
-use crate::author::policies::set;
+use crate::author::values::set;
 
 const HANDSHAKE_REVISION: &str = "2025-11-25";
 const REVISION: &str = "mcp-protocol-version";

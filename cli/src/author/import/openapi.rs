@@ -13,6 +13,7 @@ use super::Labels;
 use super::schema::Schemas;
 use crate::author::draft::{Server, Tool, guess};
 use crate::author::source::Source;
+use crate::author::values::{has_flag, items};
 
 const MORE_HELP: &str = "\
 Examples:
@@ -124,14 +125,10 @@ fn text<'a>(object: &'a Value, field: &str) -> Option<&'a str> {
     object.get(field).and_then(Value::as_str).filter(|text| !text.trim().is_empty())
 }
 
-fn list<'a>(object: &'a Value, field: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
-    object.get(field).and_then(Value::as_array).into_iter().flatten()
-}
-
 /// A given URL without a path takes the document's.
 fn base_url(document: &Value, given: Option<&str>) -> anyhow::Result<String> {
     let base_path = text(document, "basePath").unwrap_or_default();
-    let stated = match (list(document, "servers").next(), text(document, "host")) {
+    let stated = match (items(document, "servers").next(), text(document, "host")) {
         (Some(server), _) => {
             let variables =
                 server.get("variables").and_then(Value::as_object).into_iter().flatten();
@@ -141,7 +138,7 @@ fn base_url(document: &Value, given: Option<&str>) -> anyhow::Result<String> {
             })
         }
         (None, Some(host)) => {
-            let is_plain = list(document, "schemes").eq([&json!("http")]);
+            let is_plain = items(document, "schemes").eq([&json!("http")]);
             format!("{}://{host}{base_path}", if is_plain { "http" } else { "https" })
         }
         (None, None) => base_path.to_owned(),
@@ -178,9 +175,9 @@ impl Operation<'_> {
 
     /// The body's fields and the query's, as one object. Absent if the body is anything else.
     fn arguments(&self, schemas: Schemas, depth: usize, room: &mut usize) -> Option<Value> {
-        let parameters = list(self.shared, "parameters").chain(list(self.own, "parameters"));
+        let parameters = items(self.shared, "parameters").chain(items(self.own, "parameters"));
         let parameters: Vec<_> = parameters.map(|it| schemas.resolve(it)).collect::<Option<_>>()?;
-        let is_required = |it: &Value| it.get("required") == Some(&Value::Bool(true));
+        let is_required = |it: &Value| has_flag(it, "required", true);
         let old_body = parameters.iter().copied().find(|it| text(it, "in") == Some("body"));
         let mut whole = Map::new();
         if let Some(body) = self.own.get("requestBody").or(old_body) {
@@ -232,7 +229,7 @@ impl Operation<'_> {
     fn takes<'a>(&'a self, document: &'a Value) -> impl Iterator<Item = &'a str> {
         let stated = [self.own, document].into_iter().find(|it| it.get("consumes").is_some());
         let types =
-            stated.into_iter().flat_map(|it| list(it, "consumes")).filter_map(Value::as_str);
+            stated.into_iter().flat_map(|it| items(it, "consumes")).filter_map(Value::as_str);
         types.chain(stated.is_none().then_some("*/*"))
     }
 

@@ -3,6 +3,8 @@
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value, json};
 
+use crate::author::values::{has_flag, items};
+
 const KEPT: [&str; 12] = [
     "enum",
     "const",
@@ -53,7 +55,6 @@ impl<'a> Schemas<'a> {
         };
         let mut out = constraints(schema);
         *room = room.saturating_sub(out.values().map(|value| value.to_string().len()).sum());
-        let parts = |key| schema.get(key).and_then(Value::as_array).into_iter().flatten();
         if let (Some(depth), Some(fields)) =
             (depth.checked_sub(1), schema.get("properties").and_then(Value::as_object))
         {
@@ -65,43 +66,40 @@ impl<'a> Schemas<'a> {
             let is_whole = ["allOf", "anyOf", "oneOf", "patternProperties"]
                 .iter()
                 .all(|it| schema.get(it).is_none());
-            if is_whole && is(schema, "additionalProperties", false) {
+            if is_whole && has_flag(schema, "additionalProperties", false) {
                 out.insert("additionalProperties".into(), false.into());
             }
         }
-        if let Some(items) =
+        if let Some(item) =
             schema.get("items").filter(|_| depth > 0 && schema.get("prefixItems").is_none())
         {
-            out.insert("items".into(), self.nested(items, depth, chain, room).into());
+            out.insert("items".into(), self.nested(item, depth, chain, room).into());
         }
         // What is left out can make two alternatives fit at once, so `oneOf` becomes `anyOf`.
-        let choices =
-            parts("anyOf").chain(parts("oneOf")).map(|it| self.nested(it, depth, chain, room));
+        let choices = items(schema, "anyOf")
+            .chain(items(schema, "oneOf"))
+            .map(|it| self.nested(it, depth, chain, room));
         let choices: Vec<_> = choices.collect();
         if !choices.is_empty() && !choices.iter().any(Schema::is_empty) {
             out.insert("anyOf".into(), json!(choices));
         }
-        for part in parts("allOf") {
+        for part in items(schema, "allOf") {
             merge(&mut out, self.nested(part, depth, chain, room));
         }
         // A field that only replies have cannot be required of a request.
         let is_sent = |name: &Value| {
             let field =
                 name.as_str().and_then(|name| self.resolve(schema.get("properties")?.get(name)?));
-            !field.is_some_and(|field| is(field, "readOnly", true))
+            !field.is_some_and(|field| has_flag(field, "readOnly", true))
         };
         if let Some(Value::Array(required)) = out.get_mut("required") {
             required.retain(is_sent);
         }
-        if is(schema, "nullable", true) || is(schema, "x-nullable", true) {
+        if has_flag(schema, "nullable", true) || has_flag(schema, "x-nullable", true) {
             allow_null(&mut out);
         }
         out
     }
-}
-
-fn is(schema: &Value, key: &str, flag: bool) -> bool {
-    schema.get(key) == Some(&Value::Bool(flag))
 }
 
 /// What a schema says of a value, apart from its parts.
@@ -115,7 +113,7 @@ fn constraints(schema: &Value) -> Schema {
     });
     let mut out: Schema = kept.collect();
     for (flag, bound) in [("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")] {
-        if is(schema, flag, true)
+        if has_flag(schema, flag, true)
             && let Some(bound) = out.remove(bound)
         {
             out.insert(flag.into(), bound);
