@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
-pub const NOTED: Style = AnsiColor::Cyan.on_default().bold();
+const NOTED: Style = AnsiColor::Cyan.on_default().bold();
 pub const WARNING: Style = AnsiColor::Yellow.on_default().bold();
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
 
@@ -22,6 +22,13 @@ pub fn json(json: &str) -> impl std::fmt::Display {
     })
 }
 
+pub fn clipped(text: &str, most_letters: usize) -> String {
+    match text.char_indices().nth(most_letters) {
+        Some((end, _)) => format!("{}…", text.split_at(end).0),
+        None => text.to_owned(),
+    }
+}
+
 /// Shows the bytes read on standard error, if that is a terminal, and is wiped when it is dropped.
 pub fn progress(what: &'static str, bytes: Option<u64>) -> ProgressBar {
     let (bar, template) = match bytes {
@@ -32,7 +39,7 @@ pub fn progress(what: &'static str, bytes: Option<u64>) -> ProgressBar {
     bar.with_style(style).with_message(what)
 }
 
-pub fn style_of(decision: Decision) -> Style {
+fn style_of(decision: Decision) -> Style {
     match decision {
         Decision::Allow => GOOD,
         Decision::Audit => NOTED,

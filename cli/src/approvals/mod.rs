@@ -17,7 +17,7 @@ use serde::Serialize;
 
 pub use self::backend::{Backend, Snapshot, Source, Target};
 use self::table::Table;
-use crate::output::Format;
+use crate::output::{Format, Output};
 use crate::terminal::{self, text};
 
 const MORE_HELP: &str = "\
@@ -157,8 +157,7 @@ async fn watch(backend: &Backend, format: Format, out: &mut impl Write) -> anyho
                 Format::Text => table.write(changed, now, out)?,
                 Format::Json => {
                     for entry in changed {
-                        let line = serde_json::to_string(&Phased::new(entry, now))?;
-                        writeln!(out, "{}", terminal::json(&line))?;
+                        Output::json(&Phased::new(entry, now), out)?;
                     }
                 }
             }

@@ -40,6 +40,8 @@ Examples:
 Reading the store takes the callward-auditor role. Exits with 1 if there is no such call or a chain is
 broken, and with 2 if the records cannot be read.";
 
+/// In the state folder of a sidecar outside a cluster.
+pub const AUDIT_FILE: &str = "audit.jsonl";
 const POLL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]

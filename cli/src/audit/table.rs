@@ -37,13 +37,10 @@ impl Table {
 
 fn row(filed: &Filed) -> [String; HEADINGS.len()] {
     let line = Fields::of(filed);
-    let mut tool = match line.text("tool") + &line.text("requested") {
+    let tool = match line.text("tool") + &line.text("requested") {
         tool if tool.is_empty() => line.text("destination") + &line.text("path"),
         tool => joined([line.text("server"), tool], "/"),
     };
-    if let Some((end, _)) = tool.char_indices().nth(WIDEST_TOOL) {
-        tool.replace_range(end.., "…");
-    }
     let shadow = if line.text("mode") == "shadow" { "shadow".into() } else { String::new() };
     let approval = line.object("approval").text("state");
     let time = line.text("time");
@@ -51,7 +48,7 @@ fn row(filed: &Filed) -> [String; HEADINGS.len()] {
         filed.namespace.clone(),
         time.split_once('.').map_or(time.clone(), |(seconds, _)| format!("{seconds}Z")),
         filed.workload.clone(),
-        tool,
+        terminal::clipped(&tool, WIDEST_TOOL),
         joined([line.text("decision"), shadow, approval], ":"),
         line.text("reason"),
         line.text("id"),

@@ -29,6 +29,7 @@ use serde::{Deserialize, Deserializer};
 pub use self::source::Problem;
 use crate::exit::exit_code;
 use crate::output::Output;
+use crate::terminal;
 use crate::words::{environment, word};
 
 #[derive(clap::Subcommand)]
@@ -85,8 +86,5 @@ fn counted(count: usize, noun: &str) -> String {
 }
 
 fn shortened(text: &str) -> String {
-    match text.char_indices().nth(120) {
-        Some((end, _)) => format!("{}…", text.split_at(end).0),
-        None => text.to_owned(),
-    }
+    terminal::clipped(text, 120)
 }

@@ -19,6 +19,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::filter::LevelFilter;
 
 use super::environment;
+use crate::audit::AUDIT_FILE;
 use crate::terminal::{DIM, text};
 
 const MORE_HELP: &str = "\
@@ -66,7 +67,7 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let engine = file.load()?;
     create_state_dir(state_dir)
         .with_context(|| format!("cannot create {}", state_dir.display()))?;
-    let audit_file = options.audit_file.unwrap_or_else(|| state_dir.join("audit.jsonl"));
+    let audit_file = options.audit_file.unwrap_or_else(|| state_dir.join(AUDIT_FILE));
     let listener = (TcpListener::bind(options.listen).await)
         .with_context(|| format!("cannot listen on {}", options.listen))?;
     let proxy = format!("http://{}", listener.local_addr()?);

@@ -21,7 +21,7 @@ use tokio::net::TcpListener;
 use self::access::Access;
 use self::queue::Queue;
 use crate::approvals::{Backend, Source};
-use crate::audit::{Filter, Trail};
+use crate::audit::{AUDIT_FILE, Filter, Trail};
 use crate::terminal::{BOLD, text};
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -78,7 +78,7 @@ impl Shown {
             (Some(file), _) => Trail::files(vec![file]),
             (None, Backend::Cluster(cluster)) => Trail::store(cluster.clone()),
             (None, Backend::Folder { state_dir, .. }) => {
-                Trail::files(vec![state_dir.join("audit.jsonl")])
+                Trail::files(vec![state_dir.join(AUDIT_FILE)])
             }
         };
         let (user, place) = (backend.user().await?, backend.place());

@@ -21,7 +21,6 @@ pub fn report(
     (reply, record): &(Value, Value),
 ) -> anyhow::Result<bool> {
     let decision: Decision = serde_json::from_value(record["decision"].clone())?;
-    let style = crate::terminal::style_of(decision);
     let factors = record["factors"].as_object().into_iter().flat_map(|factors| factors.values());
     let factors: Vec<_> = factors
         .filter(|factor| factor["label"] != "none")
@@ -31,7 +30,7 @@ pub fn report(
     let seen = result["_meta"]["callward.dev/decision"]
         .get("detail")
         .unwrap_or(&result["content"][0]["text"]);
-    writeln!(out, "\n  {style}{decision:<8}{style:#}  {tool} {arguments}")?;
+    writeln!(out, "\n  {:<8}  {tool} {arguments}", terminal::decision(decision))?;
     // A rejection's explanation is what the agent sees, below.
     if approval["state"] != "rejected" {
         writeln!(out, "            {}", text(&record["explanation"]))?;

@@ -11,7 +11,7 @@ use super::Options;
 use crate::author::Output;
 use crate::author::policies::Policies;
 use crate::author::sketch::Sketch;
-use crate::terminal::{BOLD, DIM, style_of, text};
+use crate::terminal::{BOLD, DIM, decision, text};
 
 pub fn show(policies: &Policies, options: &Options, out: &mut impl Write) -> anyhow::Result<()> {
     let sketch = Sketch::new(policies)?;
@@ -46,9 +46,8 @@ pub fn show(policies: &Policies, options: &Options, out: &mut impl Write) -> any
                 prospect.conditions().filter_map(|it| Some(it.text.split_once(": ")?.0.to_owned())),
             );
             let mark = if prospect.conditions().next().is_some() { "*" } else { "" };
-            let (style, room) =
-                (style_of(prospect.decision), 11 - prospect.decision.as_str().len());
-            line += &format!("  {style}{}{style:#}{mark:room$}", prospect.decision);
+            let room = 11 - prospect.decision.as_str().len();
+            line += &format!("  {}{mark:room$}", decision(prospect.decision));
         }
         if !conditions.is_empty() {
             has_conditions = true;
