@@ -54,9 +54,11 @@ async fn ship(operator: Arc<Operator>, spool: Arc<Spool>, finishing: Cancellatio
         {
             return;
         }
-        let lines = spool.oldest();
-        let sent = match spool.address() {
-            Some(address) if !lines.is_empty() => {
+        let sent = match (spool.address(), spool.oldest()) {
+            (Some(_), Err(error)) => {
+                Err(anyhow::Error::new(error).context("cannot read the spool"))
+            }
+            (Some(address), Ok(lines)) if !lines.is_empty() => {
                 let sending = operator.send_to_store(&address, Request::post(SHIP_PATH), lines);
                 timeout(PATIENCE, sending).await.unwrap_or_else(|late| Err(late.into()))
             }

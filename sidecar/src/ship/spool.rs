@@ -120,12 +120,19 @@ impl Spool {
     }
 
     /// Closes the oldest file, and reads it.
-    pub(super) fn oldest(&self) -> Vec<u8> {
+    pub(super) fn oldest(&self) -> io::Result<Vec<u8>> {
         let mut state = self.state.lock();
         if state.is_oldest_open() {
             state.open = None;
         }
-        state.files.front().map(|&(number, _)| self.whole_lines(number)).unwrap_or_default()
+        match state.files.front().map(|&(number, _)| self.whole_lines(number)) {
+            // Any other failure may pass. How many lines are gone is not known, only that some are.
+            Some(Err(error)) if error.kind() == io::ErrorKind::NotFound => {
+                state.drop_lines(b"\n", &error);
+                Ok(Vec::new())
+            }
+            read => read.unwrap_or(Ok(Vec::new())),
+        }
     }
 
     pub(super) fn remove_oldest(&self) {
@@ -139,19 +146,18 @@ impl Spool {
     /// Where the chain stands after the last line here.
     pub(crate) fn chain(&self) -> Option<Chain> {
         let state = self.state.lock();
-        state.files.iter().rev().find_map(|&(number, _)| Chain::after(&self.whole_lines(number)))
+        state
+            .files
+            .iter()
+            .rev()
+            .find_map(|&(number, _)| Chain::after(&self.whole_lines(number).ok()?))
     }
 
     /// A kill can cut the last line short. Its call never ran.
-    fn whole_lines(&self, number: u64) -> Vec<u8> {
-        let mut lines = fs::read(self.path(number)).unwrap_or_else(|error| {
-            tracing::error!(
-                "records will not reach the store, as the spool is unreadable: {error}"
-            );
-            Vec::new()
-        });
+    fn whole_lines(&self, number: u64) -> io::Result<Vec<u8>> {
+        let mut lines = fs::read(self.path(number))?;
         lines.truncate(memchr::memrchr(b'\n', &lines).map_or(0, |end| end + 1));
-        lines
+        Ok(lines)
     }
 
     fn path(&self, number: u64) -> PathBuf {
@@ -183,5 +189,30 @@ impl State {
             let count = self.dropped;
             tracing::error!("{why}: {count} records so far are in this log and not in the store");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_cannot_be_read_is_kept_and_one_that_is_gone_is_counted() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store { address: "store".into(), spool_bytes: 1024 };
+        let (_sender, store) = watch::channel(Some(store));
+        let spool = Spool::open(dir.path(), store).unwrap();
+        assert!(spool.add(b"{}\n"));
+        let (file, aside) = (spool.path(0), dir.path().join("aside"));
+
+        fs::rename(&file, &aside).unwrap();
+        fs::create_dir(&file).unwrap();
+        assert!(spool.oldest().is_err());
+        fs::remove_dir(&file).unwrap();
+        fs::rename(&aside, &file).unwrap();
+        assert_eq!((spool.oldest().unwrap(), spool.dropped()), (b"{}\n".to_vec(), 0));
+
+        fs::remove_file(&file).unwrap();
+        assert_eq!((spool.oldest().unwrap(), spool.dropped()), (Vec::new(), 1));
     }
 }
