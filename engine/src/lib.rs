@@ -14,6 +14,7 @@ mod engine;
 pub mod events;
 pub mod explain;
 pub mod fault;
+mod judge;
 mod judgement;
 pub mod labels;
 pub mod limits;

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use crate::compile::{Server, Tool};
 use crate::contract::Outgoing;
-use crate::engine::Footing;
 use crate::fault::{Fault, Reason};
+use crate::judge::Footing;
 use crate::normalize::{Body, Chooser, Json, Origin, Request, form};
 use crate::{Engine, Judgement};
 

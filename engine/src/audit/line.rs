@@ -34,17 +34,18 @@ impl<'a> Line<'a> {
     }
 
     /// Only for text that Callward made itself, which has nothing to escape.
-    #[inline]
+    #[inline(always)]
     pub fn word(&mut self, key: &'static str, word: &str) {
         self.push([",\"", key, "\":\"", word, "\""]);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self, key: &'static str, value: &impl Serialize) -> serde_json::Result<()> {
         self.push([",\"", key, "\":"]);
         serde_json::to_writer(&mut *self.0, value)
     }
 
+    #[inline(always)]
     pub fn if_any(
         &mut self,
         key: &'static str,
@@ -65,7 +66,8 @@ impl<'a> Line<'a> {
         Ok(())
     }
 
-    #[inline]
+    /// Inlined, as are its callers, so that a fixed word is copied without a call.
+    #[inline(always)]
     fn push<const N: usize>(&mut self, pieces: [&str; N]) {
         for piece in pieces {
             self.0.extend_from_slice(piece.as_bytes());

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use http::request::Parts;
-use http::{HeaderValue, Method, Uri};
+use http::{HeaderName, HeaderValue, Method, Uri};
 use jiff::Timestamp;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
@@ -50,17 +50,14 @@ impl Attempt {
     }
 
     pub fn request(destination: Option<Destination>, head: &Parts) -> Self {
-        let claims = CLAIMS.iter().filter_map(|(claim, headers)| {
-            let (_, value) = headers.iter().find_map(|wanted| {
-                head.headers.iter().find(|(name, _)| name.as_str() == *wanted)
-            })?;
-            Some((*claim, value.clone()))
+        let may_claim =
+            |name: &HeaderName| CLAIMS.iter().any(|(_, headers)| headers.contains(&name.as_str()));
+        let claimed = CLAIMS.iter().filter_map(|(claim, headers)| {
+            Some((*claim, headers.iter().find_map(|name| head.headers.get(*name))?.clone()))
         });
-        Self {
-            destination,
-            line: Some((head.method.clone(), head.uri.clone())),
-            claims: claims.collect(),
-        }
+        let claims =
+            if head.headers.keys().any(may_claim) { claimed.collect() } else { Vec::new() };
+        Self { destination, line: Some((head.method.clone(), head.uri.clone())), claims }
     }
 }
 

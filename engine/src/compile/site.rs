@@ -26,7 +26,7 @@ pub(crate) struct Site {
 }
 
 fn fold(path: &str) -> String {
-    path.chars().map(fold_case).collect()
+    if path.is_ascii() { path.to_ascii_lowercase() } else { path.chars().map(fold_case).collect() }
 }
 
 fn ambiguous() -> Fault {
@@ -95,8 +95,9 @@ impl Site {
                 .transpose()?
                 .flatten()
                 .filter(|route| route.template().ends_with('/'));
-            let found =
-                [find(&self.exact, reading, reading)?, find(&self.folded, &folded, reading)?];
+            let exact =
+                if reading == path.plain { route } else { find(&self.exact, reading, reading)? };
+            let found = [exact, find(&self.folded, &folded, reading)?];
             if found.into_iter().chain([slashed]).flatten().any(is_other) {
                 return Err(ambiguous().into());
             }

@@ -114,6 +114,6 @@ fn is_fresh(seen: Timestamp, now: Timestamp) -> bool {
     later(seen, DEFINITION_LIFETIME) > now
 }
 
-pub(super) fn later(time: Timestamp, by: Duration) -> Timestamp {
+pub fn later(time: Timestamp, by: Duration) -> Timestamp {
     time.checked_add(by).unwrap_or(Timestamp::MAX)
 }

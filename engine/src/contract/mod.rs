@@ -35,7 +35,7 @@ pub use self::credential::Credential;
 use self::draft::Draft;
 pub(crate) use self::draft::Outgoing;
 pub use self::effects::{Effects, Once};
-pub use self::ledger::Ledger;
+pub use self::ledger::{Ledger, later};
 pub use self::listing::{Listing, session_of};
 pub use self::pin::pin_of;
 use self::precondition::Precondition;

@@ -1,15 +1,14 @@
 //! JSON that every parser reads the same way, in one canonical spelling.
 //!
 //! There is no tree: a body of a million values would take many times its size. A value is a slice
-//! of the canonical text, in which keys are sorted, escapes are minimal and numbers are as written.
+//! of the canonical text.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use jiter::{Jiter, JiterError, Peek};
-
+use super::canonical::{Document, Landmarks};
 use crate::fault::Fault;
 
 #[derive(Clone, Debug)]
@@ -18,27 +17,11 @@ pub struct Json {
     span: Range<usize>,
 }
 
-#[derive(Debug)]
-struct Document {
-    text: String,
-    /// A few long values near the top, so that finding an MCP call's arguments need not scan them.
-    landmarks: Vec<Range<usize>>,
-}
-
-const MOST_LANDMARKS: usize = 4;
-const SHORTEST_LANDMARK: usize = 512;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JsonError {
     Syntax,
     DuplicateKey,
     TooDeep(usize),
-}
-
-impl From<JiterError> for JsonError {
-    fn from(_: JiterError) -> Self {
-        Self::Syntax
-    }
 }
 
 impl From<JsonError> for Fault {
@@ -55,24 +38,16 @@ impl Json {
     pub fn parse(bytes: &[u8], max_depth: usize) -> Result<Self, JsonError> {
         // Servers either skip a byte order mark or refuse the body, so it has no second reading.
         let bytes = bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes);
-        let mut writer = Canonical {
-            input: bytes,
-            out: String::with_capacity(bytes.len()),
-            members: Vec::with_capacity(16),
-            landmarks: Vec::new(),
-            max_depth,
-        };
-        let mut reader = Jiter::new(bytes);
-        let first = reader.peek()?;
-        writer.value(&mut reader, first, 0)?;
-        reader.finish()?;
-        let document = Document { text: writer.out, landmarks: writer.landmarks };
+        let document = Document::parse(bytes, max_depth)?;
         Ok(Self { span: 0..document.text.len(), document: Arc::new(document) })
     }
 
     /// Takes text that is canonical already, as `serde_json::Value` prints it.
     pub(crate) fn from_canonical(text: String) -> Self {
-        Self { span: 0..text.len(), document: Arc::new(Document { text, landmarks: Vec::new() }) }
+        Self {
+            span: 0..text.len(),
+            document: Arc::new(Document { text, landmarks: Landmarks::default() }),
+        }
     }
 
     pub fn of(value: &serde_json::Value) -> Self {
@@ -210,120 +185,4 @@ fn value_length(text: &[u8]) -> Option<usize> {
 fn unquote(text: &str) -> Option<Cow<'_, str>> {
     let inner = text.strip_prefix('"')?.strip_suffix('"')?;
     if inner.contains('\\') { serde_json::from_str(text).ok() } else { Some(inner.into()) }
-}
-
-/// Where an object's member lies in the output. A body is far below 4 GiB.
-struct Member {
-    start: u32,
-    key_end: u32,
-    end: u32,
-}
-
-struct Canonical<'a> {
-    input: &'a [u8],
-    out: String,
-    /// The members of all objects that are still open.
-    members: Vec<Member>,
-    landmarks: Vec<Range<usize>>,
-    max_depth: usize,
-}
-
-impl Canonical<'_> {
-    fn value(&mut self, reader: &mut Jiter, peek: Peek, depth: usize) -> Result<(), JsonError> {
-        match peek {
-            Peek::Array | Peek::Object if depth >= self.max_depth => {
-                return Err(JsonError::TooDeep(self.max_depth));
-            }
-            Peek::Array => self.array(reader, depth + 1)?,
-            Peek::Object => self.object(reader, depth + 1)?,
-            Peek::String => self.string(reader.known_str()?)?,
-            _ => {
-                let start = reader.current_index();
-                reader.known_skip(peek)?;
-                let literal = str::from_utf8(reader.slice_to_current(start));
-                self.out.push_str(literal.map_err(|_| JsonError::Syntax)?);
-            }
-        }
-        Ok(())
-    }
-
-    fn string(&mut self, text: &str) -> Result<(), JsonError> {
-        // The reader lends the input itself exactly when the string has no escapes.
-        if self.input.as_ptr_range().contains(&text.as_ptr()) {
-            self.out.extend(["\"", text, "\""]);
-        } else {
-            self.out.push_str(&serde_json::to_string(text).map_err(|_| JsonError::Syntax)?);
-        }
-        Ok(())
-    }
-
-    fn array(&mut self, reader: &mut Jiter, depth: usize) -> Result<(), JsonError> {
-        self.out.push('[');
-        let mut next = reader.known_array()?;
-        while let Some(item) = next {
-            self.value(reader, item, depth)?;
-            next = reader.array_step()?;
-            self.out.extend(next.map(|_| ','));
-        }
-        self.out.push(']');
-        Ok(())
-    }
-
-    fn object(&mut self, reader: &mut Jiter, depth: usize) -> Result<(), JsonError> {
-        self.out.push('{');
-        let (first, body) = (self.members.len(), self.out.len());
-        let mut next = reader.known_object()?;
-        while let Some(key) = next {
-            let start = self.out.len() as u32;
-            self.string(key)?;
-            let key_end = self.out.len() as u32;
-            self.out.push(':');
-            let peek = reader.peek()?;
-            self.value(reader, peek, depth)?;
-            let value = key_end as usize + 1..self.out.len();
-            if depth <= 2
-                && value.len() >= SHORTEST_LANDMARK
-                && self.landmarks.len() < MOST_LANDMARKS
-            {
-                self.landmarks.push(value);
-            }
-            self.members.push(Member { start, key_end, end: self.out.len() as u32 });
-            next = reader.next_key()?;
-            self.out.extend(next.map(|_| ','));
-        }
-        self.sort_members(first, body)?;
-        self.members.truncate(first);
-        self.out.push('}');
-        Ok(())
-    }
-
-    /// Puts the members from `first` on, whose text starts at `body`, in order of their keys.
-    fn sort_members(&mut self, first: usize, body: usize) -> Result<(), JsonError> {
-        let members = self.members.get_mut(first..).unwrap_or_default();
-        let text = self.out.as_bytes();
-        let key = |member: &Member| text.get(member.start as usize..member.key_end as usize);
-        let ascending = |members: &[Member]| members.is_sorted_by(|a, b| key(a) < key(b));
-        if ascending(members) {
-            return Ok(());
-        }
-        members.sort_unstable_by_key(key);
-        if !ascending(members) {
-            return Err(JsonError::DuplicateKey);
-        }
-        let unsorted = self.out.split_off(body);
-        let before = self.landmarks.clone();
-        for member in members {
-            let moved = self.landmarks.iter_mut().zip(&before);
-            for (landmark, old) in
-                moved.filter(|(_, old)| (member.start..member.end).contains(&(old.start as u32)))
-            {
-                let start = self.out.len() + old.start - member.start as usize;
-                *landmark = start..start + old.len();
-            }
-            let span = member.start as usize - body..member.end as usize - body;
-            self.out.extend([unsorted.get(span).unwrap_or_default(), ","]);
-        }
-        self.out.pop();
-        Ok(())
-    }
 }

@@ -19,6 +19,9 @@ pub enum MediaType {
 impl MediaType {
     pub fn of(headers: &HeaderMap) -> Self {
         let Some(value) = headers.get(CONTENT_TYPE) else { return Self::Absent };
+        if value == "application/json" {
+            return Self::Json;
+        }
         // Rack ends the type at a comma too.
         let name = value.as_bytes().split(|byte| b";,".contains(byte)).next().unwrap_or_default();
         match name.trim_ascii().to_ascii_lowercase().as_slice() {

@@ -2,6 +2,7 @@
 //! Input that two parsers could read differently is refused.
 
 mod call;
+mod canonical;
 mod chooser;
 mod digest;
 pub(crate) mod form;

@@ -29,6 +29,14 @@ pub(crate) fn fold_case(letter: char) -> char {
 
 /// Whether some server would take one field for the other, or for a part of it.
 pub(crate) fn alike(a: &str, b: &str) -> bool {
+    // Most pairs differ in their first letters, which are quick to find.
+    let initial = |name: &str| {
+        let is_plain = name.starts_with(|it: char| it.is_ascii_graphic() && it != '[' && it != ']');
+        essence(name).next().filter(|_| is_plain)
+    };
+    if initial(a).zip(initial(b)).is_some_and(|(a, b)| a != b) {
+        return false;
+    }
     parts(a).zip(parts(b)).all(|(a, b)| essence(a).eq(essence(b)))
 }
 

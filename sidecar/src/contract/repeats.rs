@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Context;
 use bytes::Bytes;
 use callward_engine::audit::Digest;
-use callward_engine::contract::Once;
+use callward_engine::contract::{Once, later};
 use callward_engine::fault::{Fault, Reason};
 use callward_engine::limits::Limits;
 use callward_engine::needs::Earlier;
@@ -73,8 +73,7 @@ pub(crate) struct Turn {
 
 impl Entry {
     fn unknown((first, window): (Uuid, Duration)) -> Self {
-        let ends = Timestamp::now().checked_add(window).unwrap_or(Timestamp::MAX);
-        Self { first, ends, has_run: false, result: None }
+        Self { first, ends: later(Timestamp::now(), window), has_run: false, result: None }
     }
 
     fn size(&self) -> usize {
