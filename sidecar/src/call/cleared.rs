@@ -12,12 +12,11 @@ use crate::record::with_outcome;
 
 pub(super) struct Cleared {
     engine: Arc<Engine>,
-    judgement: Option<Judgement>,
+    judgement: Option<Box<Judgement>>,
 }
 
 impl Cleared {
-    #[expect(clippy::result_large_err, reason = "both sides hold the judgement")]
-    pub fn by(engine: Arc<Engine>, judgement: Judgement) -> Result<Self, Judgement> {
+    pub fn by(engine: Arc<Engine>, judgement: Box<Judgement>) -> Result<Self, Box<Judgement>> {
         if judgement.passes() {
             Ok(Self { engine, judgement: Some(judgement) })
         } else {
@@ -39,7 +38,7 @@ impl Cleared {
     }
 
     pub fn ids(&self) -> Vec<Uuid> {
-        self.judgement.iter().flat_map(with_outcome).collect()
+        self.judgement.as_deref().into_iter().flat_map(with_outcome).collect()
     }
 
     /// Whether it could run twice: a GET can be a tool that changes things, or that a person approved once.
@@ -50,7 +49,7 @@ impl Cleared {
         })
     }
 
-    pub fn into_parts(self) -> (Arc<Engine>, Option<Judgement>) {
+    pub fn into_parts(self) -> (Arc<Engine>, Option<Box<Judgement>>) {
         (self.engine, self.judgement)
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use callward_engine::contract::{Effects, Undo};
+use callward_engine::events::{Piece, Splitter};
 use callward_engine::normalize::{Json, MediaType};
 use futures::{FutureExt, TryStreamExt};
 use http::header::{CONTENT_LENGTH, ETAG};
@@ -19,7 +20,6 @@ use super::trip::{Failure, Trip};
 use super::{Gathered, Mishap, ReplyBody, decoded};
 use crate::Sidecar;
 use crate::contract::{Kept, Turn};
-use callward_engine::events::{Piece, Splitter};
 
 /// A call that goes on after its caller has hung up must end some time.
 const LONGEST_UNATTENDED: Duration = Duration::from_secs(600);
@@ -93,7 +93,7 @@ impl Follower {
     }
 
     /// Sends the call, and gets as far as the reply's head.
-    pub async fn send(&mut self, trip: Trip) -> Result<Response<ReplyBody>, Mishap> {
+    pub async fn send(&mut self, trip: Box<Trip>) -> Result<Response<ReplyBody>, Mishap> {
         let made = timeout_at(self.deadline, trip.make(&mut self.flight)).await;
         made.map_err(|_| Mishap::Timeout)?.map_err(|failure| self.fail(failure))
     }
@@ -116,7 +116,7 @@ impl Follower {
         self.turn = None;
     }
 
-    pub async fn follow_rest(mut self, trip: Trip) -> Response<ReplyBody> {
+    pub async fn follow_rest(mut self, trip: Box<Trip>) -> Response<ReplyBody> {
         let reply = match self.send(trip).await {
             Ok(reply) if self.has_work_left() || self.effects.reads_result() => {
                 timeout_at(self.deadline, self.read_result(reply))

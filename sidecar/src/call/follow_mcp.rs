@@ -29,7 +29,7 @@ pub(super) struct McpCall {
 type Pipe = mpsc::Sender<Result<Bytes, BoxError>>;
 
 impl Follower {
-    pub async fn follow_mcp(mut self, trip: Trip, mut call: McpCall) -> Response<ReplyBody> {
+    pub async fn follow_mcp(mut self, trip: Box<Trip>, mut call: McpCall) -> Response<ReplyBody> {
         let (mut head, body) = match self.send(trip).await {
             Ok(reply) => reply.into_parts(),
             Err(mishap) => {
@@ -60,7 +60,7 @@ impl Follower {
 
     /// The answer that the agent gets instead.
     fn give_up(&mut self, mishap: &Mishap, call: &McpCall) -> String {
-        self.sidecar.awaited.swallow(call.channel, &call.id);
+        call.channel.swallow(&call.id);
         self.flight.end(Err(mishap.to_string()));
         mishap.answer(call.id.text(), Some(self.decision))
     }

@@ -18,8 +18,7 @@ use super::follow_mcp::McpCall;
 use super::request_body::Alarm;
 use super::standing::{Standing, Subject, join_upgraded};
 use super::trip::Trip;
-use super::{Cleared, Exchange, Mishap, ReplyBody, hop, refusal, refuse};
-use crate::Sidecar;
+use super::{Cleared, Exchange, Mishap, Reply, ReplyBody, hop, refusal, refuse};
 use crate::contract::{Scrubber, Turn};
 use crate::mcp::{Channel, Rewriter, Session};
 
@@ -35,39 +34,36 @@ struct Departure {
     followed: Option<Followed>,
     listening: Option<Listening>,
     /// Set for an upload that is checked as it streams.
-    watched: Option<(Alarm, Attempt)>,
+    watched: Option<(Alarm, Box<Attempt>)>,
     upgrade: Option<OnUpgrade>,
     may_last: bool,
     standing: Standing,
 }
 
 impl Departure {
-    async fn await_reply(mut self, trip: Trip) -> Response<ReplyBody> {
+    async fn await_reply(mut self: Box<Self>, trip: Box<Trip>) -> Response<ReplyBody> {
         let sidecar = self.standing.sidecar.clone();
         let decision = self.stamp.map_or_else(Uuid::now_v7, |(_, id)| id);
-        let (mut response, mut flight) = match self.followed {
-            Some((effects, turn, session)) => {
-                let follower = Follower::new(&sidecar, effects, decision, turn, self.flight);
-                (Box::pin(follower.follow(trip, self.listening, session)).await, None)
-            }
-            None => {
-                self.listening.iter().for_each(|listening| listening.expect_all(&sidecar));
-                let replied = trip.make(&mut self.flight).await.map_err(Mishap::from);
-                let response = replied.unwrap_or_else(|mishap| {
-                    let is_stopped =
-                        self.watched.as_ref().is_some_and(|(it, _)| it.get().is_some());
-                    let why = if is_stopped { STOPPED.into() } else { mishap.to_string() };
-                    self.flight.end(Err(why));
-                    mishap.problem(decision)
-                });
-                (response, Some(self.flight))
-            }
+        let mut flight = None;
+        let mut response = if let Some((effects, turn, session)) = self.followed {
+            let follower = Follower::new(&sidecar, effects, decision, turn, self.flight);
+            follower.follow(trip, self.listening, session).await
+        } else {
+            self.listening.iter().for_each(Listening::expect_all);
+            let replied = trip.make(&mut self.flight).await.map_err(Mishap::from);
+            let response = replied.unwrap_or_else(|mishap| {
+                let is_stopped = self.watched.as_ref().is_some_and(|(it, _)| it.get().is_some());
+                self.flight.end(Err(if is_stopped { STOPPED.into() } else { mishap.to_string() }));
+                mishap.problem(decision)
+            });
+            flight = Some(self.flight);
+            response
         };
         if let Some((alarm, attempt)) = self.watched
             && let Some(fault) = alarm.get()
         {
-            drop(flight);
-            return Box::pin(refuse(&sidecar, attempt, fault)).await;
+            drop((flight, response));
+            return refuse(sidecar, *attempt, fault.clone()).await;
         }
         let is_switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
         if let Some((agent, flight)) = self.upgrade.zip(flight.take_if(|_| is_switched)) {
@@ -85,35 +81,55 @@ impl Departure {
 }
 
 impl Exchange {
-    pub(super) fn forward(mut self, cleared: Cleared) -> impl Future<Output = Response<ReplyBody>> {
+    pub(super) fn forward(
+        mut self: Box<Self>,
+        cleared: Cleared,
+    ) -> impl Future<Output = Response<ReplyBody>> {
         let (stamp, is_harmless) = (cleared.stamp(), cleared.is_harmless());
         let flight = Flight::start(self.sidecar.clone(), cleared.ids());
         let (engine, mut judgement) = cleared.into_parts();
         let upgrade = wants_upgrade(&self.head).then(|| self.head.extensions.remove()).flatten();
         let may_upgrade = upgrade.is_some();
         let may_last = self.head.method == Method::GET || may_upgrade || self.body.streams();
-        let subject = Subject::of(&self.head, judgement.as_ref());
+        let subject = Subject::of(&self.head, judgement.as_deref());
         let mut effects = judgement.as_mut().and_then(|judgement| judgement.effects.take());
         let listening = judgement.as_ref().and_then(|it| self.listen(it, effects.as_deref()));
         let rewriter = judgement.as_ref().and_then(|it| self.rewriter(it, listening.as_ref()));
         let scrubber = effects.as_mut().and_then(|effects| self.take_effect(effects));
 
-        let Self { sidecar, mut head, origin, body, passage, session, turn, .. } = self;
+        let Self { sidecar, mut head, origin, body, passage, session, turn, .. } = *self;
         let body = body.into_body(&mut head, judgement.is_some() && engine.enforces());
         // The judgement holds a copy of the arguments, which a slow server must not keep in memory.
-        let (server, attempt) = judgement.map(|it| (it.server, it.attempt)).unzip();
-        let (server, watched) = (server.flatten(), body.alarm().zip(attempt));
-        let target = sidecar.aim(&mut head, &origin, server.as_deref(), passage.as_ref());
-        let request = Request::from_parts(head, body);
+        let server = judgement.as_mut().and_then(|judgement| judgement.server.take());
+        let watched = body.alarm().zip(judgement).map(|(alarm, it)| (alarm, Box::new(it.attempt)));
+        let target = sidecar.aim(&mut head, &origin, server.as_deref(), passage.as_deref());
+        let request = Box::new(Request::from_parts(head, body));
         let is_approved = matches!(stamp, Some((Decision::Escalate, _)));
         let standing =
             Standing { sidecar: sidecar.clone(), engine, origin, passage, subject, is_approved };
-        let trip =
-            Trip { sidecar, server, target, request, may_upgrade, is_harmless, scrubber, rewriter };
+        let trip = Box::new(Trip {
+            sidecar,
+            server,
+            target,
+            request,
+            may_upgrade,
+            is_harmless,
+            scrubber,
+            rewriter,
+        });
         let followed =
             effects.filter(|it| it.follows_result() && !may_upgrade).map(|it| (it, turn, session));
-        Departure { flight, stamp, followed, listening, watched, upgrade, may_last, standing }
-            .await_reply(trip)
+        Box::new(Departure {
+            flight,
+            stamp,
+            followed,
+            listening,
+            watched,
+            upgrade,
+            may_last,
+            standing,
+        })
+        .await_reply(trip)
     }
 
     fn rewriter(
@@ -121,7 +137,7 @@ impl Exchange {
         judgement: &Judgement,
         listening: Option<&Listening>,
     ) -> Option<Box<Rewriter>> {
-        let channel = listening.map(|listening| listening.channel);
+        let channel = listening.map(|listening| listening.channel.clone());
         let prepare = || Rewriter::prepare(&self.sidecar, judgement, &self.request(), channel);
         (!self.is_own).then(prepare).flatten().inspect(|_| ask_for_plain(&mut self.head))
     }
@@ -156,9 +172,9 @@ impl Exchange {
         let is_needed = effects.follows_result() || effects.watches_answers && !session.is_empty();
         let channel = || {
             if session.is_empty() {
-                Channel::new(server, Uuid::now_v7().as_bytes())
+                Channel::of_one_exchange()
             } else {
-                Channel::new(server, session)
+                self.sidecar.awaited.channel(server, session)
             }
         };
         (is_needed && !self.is_own).then(|| Listening {
@@ -176,33 +192,32 @@ struct Listening {
 }
 
 impl Listening {
-    fn expect_all(&self, sidecar: &Sidecar) {
-        self.ids.iter().for_each(|id| drop(sidecar.awaited.expect(self.channel, id, None, false)));
+    fn expect_all(&self) {
+        self.ids.iter().for_each(|id| drop(self.channel.expect(id, None, false)));
     }
 }
 
 impl Follower {
-    async fn follow(
+    /// Boxed, so that calls without a contract do not carry its size.
+    fn follow(
         self,
-        trip: Trip,
+        trip: Box<Trip>,
         listening: Option<Listening>,
         session: Option<Session>,
-    ) -> Response<ReplyBody> {
+    ) -> Reply {
         match listening {
             Some(Listening { channel, ref ids, is_resumable }) if let [id] = ids.as_slice() => {
-                let answer = self.sidecar.awaited.expect(
-                    channel,
-                    id,
-                    Some((&self.effects, self.decision)),
-                    self.has_work_left(),
-                );
+                let effects = Some((&self.effects, self.decision));
+                let answer = channel.expect(id, effects, self.has_work_left());
                 // A slice would keep the whole request for as long as the call lasts.
                 let id = Json::parse(id.text().as_bytes(), 1).unwrap_or_else(|_| id.clone());
-                self.follow_mcp(trip, McpCall { id, channel, answer, session, is_resumable }).await
+                Box::pin(
+                    self.follow_mcp(trip, McpCall { id, channel, answer, session, is_resumable }),
+                )
             }
             listening => {
-                listening.iter().for_each(|listening| listening.expect_all(&self.sidecar));
-                self.follow_rest(trip).await
+                listening.iter().for_each(Listening::expect_all);
+                Box::pin(self.follow_rest(trip))
             }
         }
     }

@@ -9,18 +9,17 @@ use callward_engine::fault::Fault;
 use callward_engine::normalize::Body;
 use callward_engine::{Decided, Engine, Judgement};
 use futures::FutureExt;
-use futures::future::BoxFuture;
-use http::{HeaderValue, Response};
+use http::HeaderValue;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Exchange, Held, ReplyBody, refusal};
+use super::{Exchange, Reply, refusal};
 use crate::Sidecar;
 use crate::mcp::Progress;
 
 /// A judgement that is not recorded yet. Dropping it means that the agent hung up, and records that.
 struct Unsettled {
     sidecar: Arc<Sidecar>,
-    judged: Option<(Arc<Engine>, Judgement)>,
+    judged: Option<(Arc<Engine>, Box<Judgement>)>,
 }
 
 impl Unsettled {
@@ -53,12 +52,12 @@ impl Drop for Unsettled {
 }
 
 /// A call whose wait is over, one way or another.
-pub(crate) struct Settled(Box<(Exchange, Unsettled)>);
+pub(crate) struct Settled(Box<Exchange>, Unsettled);
 
 impl Settled {
     /// Boxed, so that the many calls that are still waiting do not carry its size.
-    pub fn reply(self) -> BoxFuture<'static, Response<ReplyBody>> {
-        let (exchange, mut call) = *self.0;
+    pub fn reply(self) -> Reply {
+        let Self(exchange, mut call) = self;
         match call.judged.take() {
             Some((engine, judgement)) => exchange.conclude(engine, judgement).boxed(),
             None => std::future::ready(refusal::bad_gateway("nothing was decided")).boxed(),
@@ -67,7 +66,11 @@ impl Settled {
 }
 
 impl Exchange {
-    pub(super) fn escalate(mut self, engine: Arc<Engine>, mut judgement: Judgement) -> Held {
+    pub(super) fn escalate(
+        mut self: Box<Self>,
+        engine: Arc<Engine>,
+        mut judgement: Box<Judgement>,
+    ) -> Reply {
         self.turn = None;
         self.release_read_buffer(&mut judgement);
         judgement.decided.shrink_to_fit();
@@ -82,20 +85,19 @@ impl Exchange {
         };
         let cancellations = &self.sidecar.approvals.cancellations;
         let cancelled = cancellations.watch(&self.request(), &judgement, self.session.clone());
-        let call = Unsettled { sidecar: self.sidecar.clone(), judged: Some((engine, judgement)) };
-        let mut held = Box::new((self, call));
+        let mut call =
+            Unsettled { sidecar: self.sidecar.clone(), judged: Some((engine, judgement)) };
         let settled = async move {
-            let (exchange, call) = &mut *held;
             tokio::select! {
                 biased;
                 () = cancelled => call.abandon(),
-                ended = exchange.settle(call) => {
+                ended = self.settle(&mut call) => {
                     if let (Err(fault), Some(decided)) = (ended, call.decided()) {
                         decided.deny(fault);
                     }
                 }
             }
-            Settled(held)
+            Settled(self, call)
         };
         let settled = settled.boxed();
         match progress {

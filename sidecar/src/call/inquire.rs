@@ -23,40 +23,36 @@ struct Answers {
 
 impl Exchange {
     /// By the policy that is in force once all has arrived, however long that took.
-    pub(super) async fn judge(&mut self) -> (Arc<Engine>, Judgement) {
+    pub(super) async fn judge(&mut self) -> (Arc<Engine>, Box<Judgement>) {
         let (mut answers, mut now) = (Answers::default(), Timestamp::now());
         for _ in 0..MOST_ROUNDS {
-            let (engine, started) = (self.sidecar.engine(), Instant::now());
-            let judged = {
-                let ledger = &self.sidecar.contracts.ledger.lock();
-                let earlier = self.turn.as_ref().map_or(&[][..], |turn| &turn.earlier);
-                let Answers { readings, has_listed, has_renewed_keys } = &answers;
-                let known = Known {
-                    ledger,
-                    earlier,
-                    readings,
-                    has_listed: *has_listed,
-                    has_renewed_keys: *has_renewed_keys,
-                };
-                engine.judge_knowing(&self.request(), Some(&known), now)
+            let needs = match self.try_judging(&answers, now) {
+                Ok(judged) => return judged,
+                Err(needs) => needs,
             };
-            match judged {
-                Ok(judgement) => {
-                    self.sidecar.metrics.decision_time.observe(started.elapsed().as_secs_f64());
-                    return (engine, judgement);
-                }
-                Err(needs) => {
-                    // A read's arguments may hold the time, and must then stay what they were.
-                    let keeps_time = matches!(needs, Needs::Reading(_));
-                    Box::pin(self.meet(needs, &mut answers)).await;
-                    now = if keeps_time { now } else { Timestamp::now() };
-                }
-            }
+            // A read's arguments may hold the time, and must then stay what they were.
+            let keeps_time = matches!(needs, Needs::Reading(_));
+            Box::pin(self.meet(needs, &mut answers)).await;
+            now = if keeps_time { now } else { Timestamp::now() };
         }
         let (engine, destination) = (self.sidecar.engine(), self.origin.destination.clone());
         let judgement =
             engine.refuse(Attempt::request(Some(destination), &self.head), &Fault::internal(), now);
-        (engine, judgement)
+        (engine, Box::new(judgement))
+    }
+
+    fn try_judging(
+        &self,
+        &Answers { ref readings, has_listed, has_renewed_keys }: &Answers,
+        now: Timestamp,
+    ) -> Result<(Arc<Engine>, Box<Judgement>), Needs> {
+        let (engine, started) = (self.sidecar.engine(), Instant::now());
+        let ledger = &self.sidecar.contracts.ledger.lock();
+        let earlier = self.turn.as_ref().map_or(&[][..], |turn| &turn.earlier);
+        let known = Known { ledger, earlier, readings, has_listed, has_renewed_keys };
+        let judgement = Box::new(engine.judge_knowing(&self.request(), Some(&known), now)?);
+        self.sidecar.metrics.decision_time.observe(started.elapsed().as_secs_f64());
+        Ok((engine, judgement))
     }
 
     async fn meet(&mut self, needs: Needs, answers: &mut Answers) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use callward_engine::compile::Server;
 use callward_engine::contract::{Probe, Shape, result_of, session_of};
+use callward_engine::events::{Piece, Splitter};
 use callward_engine::needs::Reading;
 use callward_engine::normalize::mcp::response_id;
 use callward_engine::normalize::{Json, MediaType};
@@ -18,8 +19,6 @@ use uuid::Uuid;
 
 use super::intake::Intake;
 use super::{Cleared, Exchange, Gathered, ReplyBody, decoded};
-use crate::mcp::Channel;
-use callward_engine::events::{Piece, Splitter};
 
 const LARGEST_RESULT: usize = 1024 * 1024;
 const MOST_PAGES: usize = 100;
@@ -79,7 +78,7 @@ impl Exchange {
     /// The reply's body, or for MCP the answer.
     async fn send(&self, probe: &Probe, limit: usize, trace: &mut Trace) -> Result<Bytes, String> {
         let (sidecar, engine) = (&self.sidecar, self.sidecar.engine());
-        let mut exchange = Self {
+        let mut exchange = Box::new(Self {
             sidecar: sidecar.clone(),
             head: probe.head.clone(),
             origin: self.origin.clone(),
@@ -90,10 +89,9 @@ impl Exchange {
             session: self.session.clone(),
             turn: None,
             is_own: true,
-        };
-        let mut judgement = engine
-            .judge(&exchange.request(), Timestamp::now())
-            .map_err(|_| "it could not be judged")?;
+        });
+        let judged = engine.judge(&exchange.request(), Timestamp::now());
+        let mut judgement = Box::new(judged.map_err(|_| "it could not be judged")?);
         if let Some(objection) = probe.objection(&judgement) {
             return Err(objection.into());
         }
@@ -114,12 +112,12 @@ impl Exchange {
             Cleared::by(engine, judgement).map_err(|_| "it is not allowed without approval")?;
 
         let on_stream = probe.id.as_ref().zip(self.session.as_ref()).map(|(id, session)| {
-            let channel = Channel::new(&session.server, session_of(&exchange.request()));
-            let answer = sidecar.awaited.expect(channel, id, None, true);
-            sidecar.awaited.swallow(channel, id);
+            let channel = sidecar.awaited.channel(&session.server, session_of(&exchange.request()));
+            let answer = channel.expect(id, None, true);
+            channel.swallow(id);
             answer
         });
-        let reply = Box::pin(exchange.forward(cleared)).await;
+        let reply = exchange.forward(cleared).await;
         if !reply.status().is_success() {
             return Err(format!("it got the status {}", reply.status().as_u16()));
         }

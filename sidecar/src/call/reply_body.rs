@@ -2,7 +2,6 @@
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
 
 use bytes::Bytes;
 use futures::future::{BoxFuture, select};
@@ -23,6 +22,8 @@ pub(crate) struct ReplyBody {
     cut_off: Option<BoxFuture<'static, &'static str>>,
     flight: Option<Flight>,
     ended: bool,
+    /// Held back for one turn. Given at once, it would discard the pieces that are not written yet.
+    error: Option<BoxError>,
     /// An HTTP/2 stream counts as a connection until its reply ends.
     pub permit: Option<OwnedSemaphorePermit>,
 }
@@ -35,7 +36,7 @@ enum Source {
 
 impl ReplyBody {
     fn new(source: Source) -> Self {
-        Self { source, cut_off: None, flight: None, ended: false, permit: None }
+        Self { source, cut_off: None, flight: None, ended: false, error: None, permit: None }
     }
 
     pub fn empty() -> Self {
@@ -87,7 +88,14 @@ impl ReplyBody {
             Source::Bytes(bytes) => {
                 Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))))
             }
-            Source::Server(body, _) => Pin::new(body).poll_frame(context).map_err(Into::into),
+            Source::Server(body, lease) => {
+                let mut frame = Pin::new(&mut *body).poll_frame(context);
+                if frame.is_pending() {
+                    lease.hurry();
+                    frame = Pin::new(body).poll_frame(context);
+                }
+                frame.map_err(Into::into)
+            }
             Source::Rewritten(body) => Pin::new(body).poll_frame(context),
         }
     }
@@ -101,24 +109,32 @@ impl Body for ReplyBody {
         mut self: Pin<&mut Self>,
         context: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let frame = ready!(self.poll_source(context));
-        match (&frame, &mut self.flight) {
-            (Some(Err(error)), Some(flight)) => {
-                flight.end(Err(root_cause(error.as_ref()).to_string()))
-            }
-            (Some(Err(_)), None) => {}
-            (Some(Ok(frame)), _) => self.ended = frame.is_trailers(),
-            (None, _) => self.ended = true,
+        if let Some(error) = self.error.take() {
+            return Poll::Ready(Some(Err(error)));
         }
-        Poll::Ready(frame)
+        match ready!(self.poll_source(context)).transpose() {
+            Ok(frame) => {
+                self.ended = frame.as_ref().is_none_or(Frame::is_trailers);
+                Poll::Ready(frame.map(Ok))
+            }
+            Err(error) => {
+                if let Some(flight) = &mut self.flight {
+                    flight.end(Err(root_cause(error.as_ref()).to_string()));
+                }
+                self.error = Some(error);
+                context.waker().wake_by_ref();
+                Poll::Pending
+            }
+        }
     }
 
     fn is_end_stream(&self) -> bool {
-        match &self.source {
-            Source::Bytes(bytes) => bytes.is_empty(),
-            Source::Server(body, _) => body.is_end_stream(),
-            Source::Rewritten(body) => self.ended || body.is_end_stream(),
-        }
+        self.error.is_none()
+            && match &self.source {
+                Source::Bytes(bytes) => bytes.is_empty(),
+                Source::Server(body, _) => body.is_end_stream(),
+                Source::Rewritten(body) => self.ended || body.is_end_stream(),
+            }
     }
 
     fn size_hint(&self) -> SizeHint {
@@ -136,7 +152,7 @@ impl Drop for ReplyBody {
             return;
         }
         if let Source::Server(_, lease) = &mut self.source {
-            lease.release(Instant::now());
+            lease.release();
         }
         if let Some(flight) = &mut self.flight {
             flight.end(Ok(()));

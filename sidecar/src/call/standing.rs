@@ -24,7 +24,7 @@ pub(super) struct Standing {
     pub sidecar: Arc<Sidecar>,
     pub engine: Arc<Engine>,
     pub origin: Origin,
-    pub passage: Option<Passage>,
+    pub passage: Option<Box<Passage>>,
     pub subject: Subject,
     /// A person let it through, which holds for as long as it only escalates.
     pub is_approved: bool,
@@ -87,7 +87,7 @@ impl Standing {
         async move {
             let forbidden = async {
                 match passage {
-                    Some(passage) => sidecar.passage_closed(passage, None).await,
+                    Some(passage) => Box::pin(sidecar.passage_closed(*passage, None)).await,
                     None => sidecar.revoked(engine, allows).await,
                 }
             };

@@ -57,7 +57,7 @@ pub(super) struct Trip {
     pub sidecar: Arc<Sidecar>,
     pub server: Option<Arc<Server>>,
     pub target: Target,
-    pub request: Request<RequestBody>,
+    pub request: Box<Request<RequestBody>>,
     pub may_upgrade: bool,
     pub is_harmless: bool,
     pub scrubber: Option<Scrubber>,
@@ -83,11 +83,14 @@ impl From<BoxError> for Failure {
 }
 
 impl Trip {
-    pub async fn make(self, flight: &mut Flight) -> Result<Response<ReplyBody>, Failure> {
+    pub async fn make(
+        self: Box<Self>,
+        flight: &mut Flight,
+    ) -> Result<Response<ReplyBody>, Failure> {
         let Sidecar { upstreams, metrics, .. } = &*self.sidecar;
         let server = [self.server.as_ref().map_or(UNKNOWN, |server| &server.name)];
-        let sent = upstreams.send(self.target, self.request, self.is_harmless).await;
-        let (response, lease) = sent.map_err(|error| {
+        let sending = upstreams.send(&self.target, self.request, self.is_harmless);
+        let (response, lease) = sending.await.map_err(|error| {
             metrics.upstream_errors.with_label_values(&server).inc();
             match error {
                 UpstreamError::Http(_) => Failure::Broken(error.to_string()),

@@ -58,7 +58,7 @@ impl Sidecar {
         let host = url.authority().map_or("", |authority| authority.as_str());
         let request = Request::get(url).header(HOST, host).body(RequestBody::default())?;
         let target = Target { origin, addresses: None, authorities: None, http2: false };
-        let (response, _) = self.upstreams.send(target, request, true).await?;
+        let (response, _) = self.upstreams.send(&target, Box::new(request), true).await?;
         ensure!(response.status().is_success(), "it answers {}", response.status());
         let body = Limited::new(response.into_body(), LARGEST_KEY_SET).collect().await;
         Ok(body.map_err(anyhow::Error::from_boxed)?.to_bytes())

@@ -23,8 +23,9 @@ const MOST_AWAITED: usize = 4096;
 /// Past this many ways of shaping under one id, no answer to it can be trusted to be shaped right.
 const MOST_NAMESAKES: usize = 32;
 
+/// Those of all sessions.
 #[derive(Default)]
-pub(crate) struct Awaited(Mutex<Table>);
+pub(crate) struct Awaited(Arc<Mutex<Table>>);
 
 #[derive(Default)]
 struct Table {
@@ -52,25 +53,35 @@ pub(crate) struct Answer {
 }
 
 /// Where an answer is looked for: a server, and a session or else one exchange.
-#[derive(Clone, Copy)]
-pub(crate) struct Channel(Digest);
-
-impl Channel {
-    pub fn new(server: &Server, session: &[u8]) -> Self {
-        Self(Digest::of_parts([server.origin.destination.to_string().as_bytes(), session]))
-    }
-
-    /// Servers turn `1.0` and `"1"` into `1`.
-    fn key(self, id: &str) -> Digest {
-        let id = serde_json::from_str::<String>(id).unwrap_or_else(|_| id.into());
-        let id = id.parse::<f64>().map_or(id, |number| (number + 0.0).to_string());
-        Digest::of(format!("{}{id}", self.0).as_bytes())
-    }
+#[derive(Clone, Default)]
+pub(crate) struct Channel {
+    table: Arc<Mutex<Table>>,
+    session: Digest,
 }
 
 impl Awaited {
-    fn change(&self, key: Digest, change: impl FnOnce(&mut Call)) {
-        let Table { calls, order } = &mut *self.0.lock();
+    pub fn channel(&self, server: &Server, session: &[u8]) -> Channel {
+        let destination = server.origin.destination.to_string();
+        let session = Digest::of_parts([destination.as_bytes(), session]);
+        Channel { table: self.0.clone(), session }
+    }
+}
+
+impl Channel {
+    /// What it awaits is forgotten with the exchange, and no other call can push that out.
+    pub fn of_one_exchange() -> Self {
+        Self::default()
+    }
+
+    /// Servers turn `1.0` and `"1"` into `1`.
+    fn key(&self, id: &str) -> Digest {
+        let id = serde_json::from_str::<String>(id).unwrap_or_else(|_| id.into());
+        let id = id.parse::<f64>().map_or(id, |number| (number + 0.0).to_string());
+        Digest::of_parts([self.session.as_ref(), id.as_bytes()])
+    }
+
+    fn change(&self, id: &Json, change: impl FnOnce(&mut Call)) {
+        let (key, Table { calls, order }) = (self.key(id.text()), &mut *self.table.lock());
         if !calls.contains_key(&key) {
             order.push_back(key);
         }
@@ -83,13 +94,12 @@ impl Awaited {
     /// The receiver gets the answer, unless two calls with this id are under way at once.
     pub fn expect(
         &self,
-        channel: Channel,
         id: &Json,
         effects: Option<(&Arc<Effects>, Uuid)>,
         wants_text: bool,
     ) -> oneshot::Receiver<Answer> {
         let (tap, answer) = oneshot::channel();
-        self.change(channel.key(id.text()), |call| {
+        self.change(id, |call| {
             let is_contested = call.tap.take().is_some_and(|other| !other.is_closed());
             (call.tap, call.is_swallowed) = ((!is_contested).then_some(tap), false);
             call.unanswered += 1;
@@ -104,12 +114,12 @@ impl Awaited {
         answer
     }
 
-    pub fn swallow(&self, channel: Channel, id: &Json) {
-        self.change(channel.key(id.text()), |call| call.is_swallowed = true);
+    pub fn swallow(&self, id: &Json) {
+        self.change(id, |call| call.is_swallowed = true);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.lock().calls.is_empty()
+        self.table.lock().calls.is_empty()
     }
 }
 
@@ -136,8 +146,8 @@ pub(super) enum Treated {
     Nothing,
 }
 
-pub(super) struct Watch {
-    pub channel: Channel,
+pub(super) struct Watch<'a> {
+    pub channel: &'a Channel,
     /// Whether some tool of the server is shaped, so that a result nobody asked for is withheld.
     pub is_strict: bool,
     /// A GET stream can bring an answer again, long after it first came.
@@ -150,7 +160,7 @@ impl Sidecar {
             return Ok(Treated::AsItIs);
         };
         let withheld = |decision| Treated::Replaced(Mishap::Withheld.answer(id, decision));
-        let mut table = self.awaited.0.lock();
+        let mut table = watch.channel.table.lock();
         let Some(call) = table.calls.get_mut(&watch.channel.key(id)) else {
             let is_suspect = watch.is_strict && may_be_tool_result(message);
             return Ok(if is_suspect { withheld(None) } else { Treated::AsItIs });

@@ -57,7 +57,8 @@ impl Rewriter {
             && sidecar.engine().reads_lists();
         // The answer to any request can arrive on a GET stream, when a client resumes or uses HTTP+SSE.
         let is_stream = head.method == Method::GET;
-        let channel = channel.or_else(|| is_stream.then(|| Channel::new(server, session())));
+        let channel =
+            channel.or_else(|| is_stream.then(|| sidecar.awaited.channel(server, session())));
         (lists || channel.is_some()).then(|| {
             let (sidecar, server, origin) = (sidecar.clone(), server.clone(), origin.clone());
             let (head, session, lists) = (head.clone(), session().into(), lists || is_stream);
@@ -110,7 +111,7 @@ impl Rewriter {
     fn rewrite(&self, reply: &str) -> Result<Treated, Unreadable> {
         let reply = reply.trim_start_matches('\u{feff}').trim();
         let (is_strict, must_filter) = (self.is_strict(), self.must_filter(reply.as_bytes()));
-        let channel = self.channel.filter(|_| is_strict || !self.sidecar.awaited.is_empty());
+        let channel = self.channel.as_ref().filter(|channel| is_strict || !channel.is_empty());
         if reply.is_empty() || channel.is_none() && !must_filter {
             return Ok(Treated::AsItIs);
         }

@@ -1,14 +1,14 @@
 //! Rewrites an event stream as it flows, one whole event at a time.
 
 use bytes::Bytes;
+use callward_engine::events::{Event, Piece, Splitter};
 use http::Method;
 use http_body_util::BodyExt;
 
 use super::Rewriter;
-use super::awaited::{Channel, Treated};
+use super::awaited::Treated;
 use super::sessions::Registration;
 use crate::call::{BoxError, Mishap, ReplyBody};
-use callward_engine::events::{Event, Piece, Splitter};
 
 const UNREADABLE: &str = "its reply could not be checked, so it was withheld";
 /// Enough of either end of a response to hold its id.
@@ -98,7 +98,7 @@ impl EventStream {
                 Registration::new(sidecar, server, origin, head.uri.path(), &event.data());
             if let Some(registration) = &self.registration {
                 *session = registration.address.clone().into();
-                *channel = Some(Channel::new(server, session));
+                *channel = Some(sidecar.awaited.channel(server, session));
             }
             return Ok(event.into_bytes());
         }

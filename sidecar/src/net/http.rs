@@ -21,7 +21,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Connection, Stream, is_shed};
 use crate::Sidecar;
-use crate::call::{self, Held, ReplyBody};
+use crate::call::{self, ReplyBody};
 use crate::memory::overloaded;
 
 /// How much an HTTP/2 peer may send ahead of what has been passed on.
@@ -35,16 +35,8 @@ impl Connection {
         let (sidecar, client) = (self.sidecar.clone(), TokioIo::new(client));
         let header_bytes = sidecar.limits.header_bytes;
         let connection = Arc::new(self);
-        let service = service_fn(move |request| {
-            let answer = Box::pin(connection.clone().answer(request));
-            async move {
-                let answer = answer.await;
-                Ok::<_, Infallible>(match answer {
-                    Ok(response) => response,
-                    Err(held) => held.await,
-                })
-            }
-        });
+        let service =
+            service_fn(move |request| connection.clone().answer(request).map(Ok::<_, Infallible>));
         let ended = if http2 {
             let mut builder = http2::Builder::new(TokioExecutor::new());
             // The library refuses a head without a word to us, so its own limit is the higher one.
@@ -83,28 +75,25 @@ impl Connection {
         }
     }
 
-    async fn answer(
+    fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
-    ) -> Result<Response<ReplyBody>, Held> {
-        if request.method() == Method::CONNECT {
-            return Ok(Box::pin(self.tunnel(request)).await);
-        }
-        let permit = match self.make_room(&request) {
-            Ok(permit) => permit,
-            Err(fault) => {
-                let attempt = Attempt::request(self.target.clone(), &request.into_parts().0);
-                return Ok(Box::pin(call::refuse(&self.sidecar, attempt, &fault)).await);
+    ) -> impl Future<Output = Response<ReplyBody>> {
+        let (permit, reply) = if request.method() == Method::CONNECT {
+            (None, self.tunnel(request).boxed())
+        } else {
+            match self.make_room(&request) {
+                Ok(permit) => (permit, call::handle(self, request)),
+                Err(fault) => {
+                    let attempt = Attempt::request(self.target.clone(), &request.into_parts().0);
+                    (None, call::refuse(self.sidecar.clone(), attempt, fault))
+                }
             }
         };
-        let with_permit = |mut response: Response<ReplyBody>| {
+        reply.map(|mut response| {
             response.body_mut().permit = permit;
             response
-        };
-        match call::handle(&self, request).await {
-            Ok(response) => Ok(with_permit(response)),
-            Err(held) => Err(held.map(with_permit).boxed()),
-        }
+        })
     }
 
     /// Holds an HTTP/2 stream to the limits that an HTTP/1.1 connection has already met.
@@ -129,7 +118,7 @@ impl Connection {
     }
 
     /// Serves what comes through the tunnel as if the agent had connected to its target.
-    async fn tunnel(&self, mut request: Request<Incoming>) -> Response<ReplyBody> {
+    async fn tunnel(self: Arc<Self>, mut request: Request<Incoming>) -> Response<ReplyBody> {
         let sidecar = self.sidecar.clone();
         let upgrade = hyper::upgrade::on(&mut request);
         let (head, _) = request.into_parts();
@@ -148,7 +137,7 @@ impl Connection {
             _ => Some(Fault::malformed("CONNECT must name a host and port, over plain HTTP/1.1.")),
         };
         if let Some(fault) = refusal {
-            return call::refuse(&sidecar, Attempt::request(target, &head), &fault).await;
+            return call::refuse(sidecar, Attempt::request(target, &head), fault).await;
         }
         self.sidecar.tasks.spawn(async move {
             let Ok(Ok(parts)) = upgrade.await.map(|tunnel| tunnel.downcast::<TokioIo<Stream>>())

@@ -1,7 +1,7 @@
 //! Requests to the operator and its audit store, under the pod's own token.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
@@ -81,10 +81,11 @@ impl Operator {
             .header(AUTHORIZATION, format!("Bearer {}", token.trim()))
             .body(RequestBody::new(body.into(), None, None, None))?;
         let exchange = async {
-            let (response, mut lease) = self.upstreams.send(target, request, true).await?;
+            let (response, mut lease) =
+                self.upstreams.send(&target, Box::new(request), true).await?;
             let (head, body) = response.into_parts();
             let body = body.collect().await?.to_bytes();
-            lease.release(Instant::now());
+            lease.release();
             anyhow::Ok(Response::from_parts(head, body))
         };
         let reply = tokio::time::timeout(FEED_HOLD + Duration::from_secs(15), exchange)

@@ -16,6 +16,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
+use super::driver::Driver;
 use super::{Pool, Sender, Target, UpstreamError, Upstreams};
 use crate::net::{Stream, WINDOW};
 
@@ -98,6 +99,5 @@ async fn handshake(
     let mut builder = http1::Builder::new();
     builder.max_buf_size(128 * 1024).allow_obsolete_multiline_headers_in_responses(true);
     let (sender, connection) = builder.handshake(stream).await?;
-    tokio::spawn(connection.with_upgrades());
-    Ok(Sender::Http1(sender))
+    Ok(Sender::Http1(sender, Driver::spawn(connection.with_upgrades())))
 }

@@ -145,3 +145,32 @@ fn a_get_that_changes_something_is_never_sent_twice() {
     assert_eq!(agent.message().status(), 502);
     rig.server.assert_untouched();
 }
+
+#[test]
+fn events_that_arrive_with_a_break_are_all_passed_on() {
+    let rig = Rig::new();
+    let events: Vec<_> = (0..40).map(|number| format!("data: {number}\n\n")).collect();
+    for request in [rig.head("GET /api/watch", &[]), rig.head("GET /mcp", &[])] {
+        let (mut agent, mut server) = rig.open(&request, EVENTS);
+        server.send([events.iter().flat_map(chunk).collect(), b"no chunk\r\n".to_vec()].concat());
+        for event in &events {
+            assert_eq!(agent.chunk().unwrap(), event.as_bytes());
+        }
+        assert_eq!(agent.rest(), "");
+    }
+}
+
+#[test]
+fn a_crowd_of_calls_all_reach_a_server_that_answers_none_until_it_has_all() {
+    let rig = Rig::new();
+    let call = |number| rig.head(&format!("GET /api/items/{number}"), &[]);
+    let agents: Vec<_> = (0..200).map(|number| rig.send(call(number))).collect();
+    let servers: Vec<_> = agents.iter().map(|_| rig.server.accept()).collect();
+    for mut server in servers {
+        let line = server.head().line;
+        server.send(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{line}", line.len()));
+    }
+    for (number, mut agent) in agents.into_iter().enumerate() {
+        assert_eq!(agent.message().text(), format!("GET /api/items/{number} HTTP/1.1"));
+    }
+}
