@@ -149,3 +149,25 @@ fn options_choose_the_address_and_the_paths() {
         assert_has(&desk.pipe(document.to_string().as_bytes(), "import openapi -", 2), &[error]);
     }
 }
+
+#[test]
+fn a_field_that_only_replies_have_is_never_required() {
+    let desk = Desk::new();
+    let (id, base) = (json!({"$ref": "#/Id"}), json!({"$ref": "#/Base"}));
+    let required = json!(["id", "amount"]);
+    for schema in [
+        json!({"allOf": [base], "required": required}),
+        json!({"allOf": [{"required": required}, {"allOf": [base]}]}),
+        json!({"properties": {"id": {"allOf": [id]}}, "required": required}),
+        json!({"properties": {"id": {"$ref": "#/Text", "readOnly": true}}, "required": required}),
+    ] {
+        let body = json!({"required": true, "content": {"application/json": {"schema": schema}}});
+        let document = json!({
+            "openapi": "3.1.0", "paths": {"/a": {"post": {"requestBody": body}}},
+            "Text": {"type": "string"}, "Id": {"readOnly": true},
+            "Base": {"properties": {"id": id}, "allOf": [base]},
+        });
+        let server = imported(&desk, &document.to_string(), "--url http://shop");
+        assert_eq!(server["tools"][0]["arguments"]["required"], json!(["amount"]), "{schema}");
+    }
+}

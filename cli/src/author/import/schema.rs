@@ -87,19 +87,36 @@ impl<'a> Schemas<'a> {
             merge(&mut out, self.nested(part, depth, chain, room));
         }
         // A field that only replies have cannot be required of a request.
-        let is_sent = |name: &Value| {
-            let field =
-                name.as_str().and_then(|name| self.resolve(schema.get("properties")?.get(name)?));
-            !field.is_some_and(|field| has_flag(field, "readOnly", true))
-        };
-        if let Some(Value::Array(required)) = out.get_mut("required") {
-            required.retain(is_sent);
-        }
+        let parts = self.parts(schema);
+        keep_required(&mut out, &|name| {
+            let fields = parts.iter().filter_map(|it| it.get("properties")?.get(name.as_str()?));
+            !fields.flat_map(|it| self.parts(it)).any(|it| has_flag(it, "readOnly", true))
+        });
         if has_flag(schema, "nullable", true) || has_flag(schema, "x-nullable", true) {
             allow_null(&mut out);
         }
         out
     }
+
+    /// A schema and all that it takes in by reference or `allOf`, once each.
+    fn parts(self, schema: &'a Value) -> Vec<&'a Value> {
+        let (mut parts, mut waiting) = (Vec::<&Value>::new(), vec![schema]);
+        while let Some(part) = waiting.pop() {
+            if !parts.iter().any(|it| std::ptr::eq(*it, part)) {
+                parts.push(part);
+                waiting.extend(items(part, "allOf").chain(self.resolve(part)));
+            }
+        }
+        parts
+    }
+}
+
+fn keep_required(schema: &mut Schema, is_kept: &impl Fn(&Value) -> bool) {
+    if let Some(Value::Array(required)) = schema.get_mut("required") {
+        required.retain(is_kept);
+    }
+    let choices = schema.get_mut("anyOf").and_then(Value::as_array_mut).into_iter().flatten();
+    choices.filter_map(Value::as_object_mut).for_each(|it| keep_required(it, is_kept));
 }
 
 /// What a schema says of a value, apart from its parts.
