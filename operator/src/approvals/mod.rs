@@ -188,11 +188,15 @@ async fn spend(
 ) -> anyhow::Result<Ticket> {
     let api = api(operator, &asker.namespace);
     let (binding, name) = (asker.binding(&redemption.call), &redemption.name);
-    let mut known = operator.ledger.get(&asker.key(name));
+    let cached = operator.ledger.get(&asker.key(name));
+    let mut known = cached.clone();
     for _ in 0..MOST_TRIES {
         let is_cached = known.is_some();
         if !is_cached {
-            let Some(current) = api.get_opt(name).await? else { break };
+            let Some(current) = api.get_opt(name).await? else {
+                cached.iter().for_each(|stored| operator.ledger.forget(stored));
+                break;
+            };
             known = ledger::Stored::of(current);
         }
         let Some(stored) = known.take() else { break };
