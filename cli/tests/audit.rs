@@ -102,12 +102,26 @@ fn lines_are_found_among_others_as_kubectl_prints_them() {
     };
     let mut log: Vec<_> = calls("a").into_iter().zip(calls("b")).flat_map(mix).collect();
     assert!(run("verify -", &log).1.contains("no break in 12 lines"));
-    assert_eq!(
-        run("export -f - --pod b", &log).1,
-        calls("b").into_iter().step_by(2).collect::<String>()
-    );
+    assert_eq!(run("export -f - --pod b", &log).1, calls("b").concat());
     log.remove(11);
     assert_eq!(run("verify -", &log).0, 1);
+}
+
+#[test]
+fn an_outcome_belongs_to_its_workload_also_in_the_next_file() {
+    let log = chained([decision(1, json!({})), line("outcome", 2, json!({"id": "id1"}))]);
+    let mut first = tempfile::NamedTempFile::new().unwrap();
+    first.write_all(log[0].as_bytes()).unwrap();
+    let export = format!("export -f {} -f - --workload", first.path().display());
+    assert_eq!(run(&format!("{export} Pod/agent"), &log[1..]).1, log.concat());
+    assert_eq!(run(&format!("{export} Pod/other"), &log[1..]).1, "");
+}
+
+#[test]
+fn query_names_a_tool_under_a_pattern_as_it_was_called() {
+    let log = chained([decision(1, json!({"tool": "get_*", "requested": "get_order"}))]);
+    let (_, table) = run("query -f -", &log);
+    assert!(table.contains(" shop/get_order "), "{table}");
 }
 
 #[test]
@@ -170,6 +184,47 @@ fn show_tells_the_story_with_the_approval_that_the_call_met() {
     }
     assert!(told.is_ascii() && !told.contains("earlier") && !told.contains("later"), "{told}");
     assert_eq!(run("show id6 -f -", &log).0, 1);
+}
+
+#[test]
+fn show_tells_apart_the_approvals_that_had_one_name() {
+    let approval = |second, state, user: &str| {
+        let (votes, agent) = (json!([{"user": user}]), json!({"namespace": "shop"}));
+        line(
+            "approval",
+            second,
+            json!({"name": "a-1", "state": state, "votes": votes, "agent": agent}),
+        )
+    };
+    let call =
+        |second, state| decision(second, json!({"approval": {"name": "a-1", "state": state}}));
+    let log = chained([
+        call(1, "pending"),
+        approval(2, "pending", "ana"),
+        approval(3, "rejected", "ana"),
+        call(10, "rejected"),
+        call(20, "rejected"),
+        approval(21, "pending", "ben"),
+        approval(25, "rejected", "ben"),
+        // The leader was late.
+        call(30, "approved"),
+        approval(35, "spent", "cy"),
+        // This one was deleted by hand.
+        approval(40, "pending", "di"),
+        approval(41, "approved", "di"),
+        approval(50, "pending", "ed"),
+        call(55, "approved"),
+        approval(56, "spent", "ed"),
+    ]);
+    for (id, wanted) in
+        [(1, "ana ana"), (10, "ana ana"), (20, "ben ben"), (30, "cy"), (55, "ed ed")]
+    {
+        let story: Value =
+            serde_json::from_str(&run(&format!("show id{id} -f - -o json"), &log).1).unwrap();
+        let lines = story["approval"].as_array().unwrap().iter();
+        let users = lines.map(|it| it["line"]["votes"][0]["user"].as_str().unwrap());
+        assert_eq!(Vec::from_iter(users).join(" "), wanted, "id{id}");
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! pod's name or a time.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::fd::AsFd;
@@ -9,8 +10,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use callward_engine::audit::Record;
 use callward_engine::audit::trail::{Filed, Filter};
+use callward_engine::audit::{Kind, Record};
 use jiff::Timestamp;
 use serde_json::value::RawValue;
 
@@ -24,6 +25,24 @@ pub struct Lines {
     pub number: u64,
     /// Whether more can come after its end, which is not so for a pipe.
     pub can_grow: bool,
+    pub writers: Writers,
+}
+
+/// The namespace, pod and workload of each chain, by its last hash.
+#[derive(Default)]
+pub struct Writers(HashMap<String, (String, String, String)>);
+
+impl Writers {
+    /// An outcome names no agent, but it continues the chain of one.
+    fn attribute(&mut self, (filed, record): &mut (Filed, Record)) {
+        let mut writer = self.0.remove(&record.prev);
+        if record.kind == Kind::Decision {
+            writer = Some((filed.namespace.clone(), filed.pod.clone(), filed.workload.clone()));
+        } else if let (None, Some(writer)) = (&record.agent, &writer) {
+            (filed.namespace, filed.pod, filed.workload) = writer.clone();
+        }
+        self.0.extend(writer.map(|writer| (record.hash.clone(), writer)));
+    }
 }
 
 pub enum Line {
@@ -47,6 +66,7 @@ impl Lines {
             reader: BufReader::with_capacity(64 * 1024, file),
             unfinished: Vec::new(),
             number: 0,
+            writers: Writers::default(),
         })
     }
 
@@ -81,11 +101,12 @@ impl Lines {
         is_final: bool,
     ) -> anyhow::Result<Option<(Filed, Record)>> {
         while let Some(line) = self.next(is_final)? {
-            match line {
-                Line::Record(found) if filter.matches(&found.0, &found.1) => {
-                    return Ok(Some(*found));
-                }
-                _ => {}
+            let Line::Record(mut found) = line else { continue };
+            if filter.pod.is_some() || filter.workload.is_some() {
+                self.writers.attribute(&mut found);
+            }
+            if filter.matches(&found.0, &found.1) {
+                return Ok(Some(*found));
             }
         }
         Ok(None)

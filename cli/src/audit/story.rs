@@ -2,9 +2,14 @@
 
 use callward_engine::audit::trail::Filed;
 use callward_engine::audit::{Kind, Record};
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 use super::Trail;
+use super::fields::Fields;
+
+/// An approval's first line is written a little after the call that asked for it.
+const LAG: SignedDuration = SignedDuration::from_secs(2);
 
 #[derive(Serialize)]
 pub struct Story {
@@ -30,7 +35,8 @@ impl Trail {
         approval.retain(|(filed, line)| {
             line.kind == Kind::Approval && filed.namespace == decision.namespace
         });
-        Ok(Story { decision: decision.clone(), approval: one_life(approval, record), outcome })
+        let approval = one_life(approval, decision, record.time);
+        Ok(Story { decision: decision.clone(), approval, outcome })
     }
 }
 
@@ -43,15 +49,30 @@ pub(super) fn outcome_of<'a>(decision: &Filed, lines: &'a [(Filed, Record)]) -> 
 }
 
 /// A name is used again once its approval has been cleaned up. This keeps the one that the decision met.
-fn one_life(mut lines: Vec<(Filed, Record)>, decision: &Record) -> Vec<Filed> {
+fn one_life(mut lines: Vec<(Filed, Record)>, decision: &Filed, time: Timestamp) -> Vec<Filed> {
     lines.sort_by_key(|(_, line)| line.time);
-    let is_over = |line: &Record| matches!(line.state.as_deref(), Some("spent" | "expired"));
-    let is_pending = |line: &Record| line.state.as_deref() == Some("pending");
-    let lives =
-        || lines.chunk_by(|(_, a), (_, b)| a.state == b.state || !is_over(a) && !is_pending(b));
-    let lasted = |life: &&[(Filed, Record)]| {
-        life.last().is_some_and(|(_, last)| last.time >= decision.time || !is_over(last))
+    let is = |line: &Record, state| line.state.as_deref() == Some(state);
+    let is_over =
+        |line: &Record| ["spent", "expired", "rejected"].into_iter().any(|it| is(line, it));
+    let votes = |filed: &Filed| Fields::of(filed).value("votes");
+    let lives = Vec::from_iter(lines.chunk_by(|(one, a), (other, b)| {
+        if is_over(a) {
+            a.state == b.state && votes(one) == votes(other)
+        } else {
+            a.state == b.state || !is(b, "pending")
+        }
+    }));
+    let has_begun = |life: &&[(Filed, Record)]| {
+        life.first().is_some_and(|(_, first)| first.time.duration_since(time) <= LAG)
     };
-    let life = lives().find(lasted).or_else(|| lives().next_back()).unwrap_or_default();
+    // A rejection goes on answering retries, and its end has no line.
+    let was_rejected = Fields::of(decision).object("approval").text("state") == "rejected";
+    let lasted = |life: &&&[(Filed, Record)]| {
+        life.last().is_some_and(|(_, last)| {
+            last.time >= time || !is_over(last) || was_rejected && is(last, "rejected")
+        })
+    };
+    let latest = lives.iter().rposition(has_begun).unwrap_or(0);
+    let life = lives.iter().skip(latest).find(lasted).or(lives.last()).copied().unwrap_or_default();
     life.iter().map(|(filed, _)| filed.clone()).collect()
 }

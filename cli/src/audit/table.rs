@@ -37,10 +37,11 @@ impl Table {
 
 fn row(filed: &Filed) -> [String; HEADINGS.len()] {
     let line = Fields::of(filed);
-    let tool = match line.text("tool") + &line.text("requested") {
-        tool if tool.is_empty() => line.text("destination") + &line.text("path"),
-        tool => joined([line.text("server"), tool], "/"),
-    };
+    let tool =
+        match ["requested", "tool"].map(|it| line.text(it)).into_iter().find(|it| !it.is_empty()) {
+            Some(tool) => joined([line.text("server"), tool], "/"),
+            None => line.text("destination") + &line.text("path"),
+        };
     let shadow = if line.text("mode") == "shadow" { "shadow".into() } else { String::new() };
     let approval = line.object("approval").text("state");
     let time = line.text("time");

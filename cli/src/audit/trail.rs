@@ -10,7 +10,7 @@ use callward_engine::audit::trail::{Count, Cursor, Filed, Filter, MOST_KEYS, Pag
 use callward_engine::labels::Decision;
 use jiff::{RoundMode, Timestamp, TimestampRound, Unit};
 
-use super::files::{Lines, STANDARD_INPUT};
+use super::files::{Lines, STANDARD_INPUT, Writers};
 use super::remote::Remote;
 use crate::connection::{Cluster, Connection};
 use crate::exit::Refused;
@@ -146,13 +146,19 @@ impl Trail {
                 };
                 pages(remote, filter, |after| Question::Lines { after }, take).await
             }
-            Self::Files(paths) => paths.iter().try_for_each(|path| {
-                let mut lines = Lines::open(path)?;
-                while let Some((filed, record)) = lines.next_match(filter, true)? {
-                    take(filed, record)?;
+            Self::Files(paths) => {
+                // A chain goes on from a rotated log to the next.
+                let mut writers = Writers::default();
+                for path in paths.iter() {
+                    let mut lines = Lines::open(path)?;
+                    lines.writers = writers;
+                    while let Some((filed, record)) = lines.next_match(filter, true)? {
+                        take(filed, record)?;
+                    }
+                    writers = lines.writers;
                 }
                 Ok(())
-            }),
+            }
         }
     }
 
