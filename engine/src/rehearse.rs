@@ -19,6 +19,8 @@ pub struct Rehearsal<'a> {
     /// Needed only if several servers have the tool.
     pub server: Option<&'a str>,
     pub tool: &'a str,
+    /// One of [`Engine::forms`]. Without it, the one with the riskiest labels is meant.
+    pub form: Option<&'a str>,
     /// For an HTTP tool they fill in the path, and then the body or the query.
     pub arguments: Option<&'a Json>,
     /// An HTTP tool's real path and query. The arguments are then its body.
@@ -49,22 +51,42 @@ impl Engine {
         }
     }
 
-    fn listed<'e>(&'e self, rehearsal: &Rehearsal) -> Result<(&'e Server, Vec<&'e Tool>), Fault> {
+    /// The HTTP methods or GraphQL operations of a tool. Any other tool has one form, with no name.
+    pub fn forms(&self, server: &str, tool: &str) -> Vec<Option<&str>> {
+        let having = self.having(&Rehearsal { server: Some(server), tool, ..Rehearsal::default() });
+        let mut forms = Vec::new();
+        for (_, tools) in &having {
+            // The patterns that follow are tools of their own.
+            for tool in tools.chunk_by(|a, b| a.name == b.name).take(1).flatten() {
+                if !forms.contains(&form_of(tool)) {
+                    forms.push(form_of(tool));
+                }
+            }
+        }
+        forms
+    }
+
+    fn having<'e>(&'e self, rehearsal: &Rehearsal) -> Vec<(&'e Server, Vec<&'e Tool>)> {
         let policies = self.all().policies().filter(|it| it.grants());
         let servers = policies
             .flat_map(|it| &it.servers)
             .filter(|it| rehearsal.server.is_none_or(|name| it.name == name));
         let having = servers.filter_map(|server| {
             let reads = server.reads.iter().filter(|read| read.name == rehearsal.tool);
-            let tools: Vec<_> =
+            let mut tools: Vec<_> =
                 reads.chain(server.tools.named(rehearsal.tool)).map(|it| &**it).collect();
+            tools.retain(|tool| rehearsal.form.is_none() || rehearsal.form == form_of(tool));
             (!tools.is_empty()).then_some((&**server, tools))
         });
         let mut having: Vec<_> = having.collect();
         if having.iter().any(|(server, _)| !server.tools.exactly(rehearsal.tool).is_empty()) {
             having.retain(|(server, _)| !server.tools.exactly(rehearsal.tool).is_empty());
         }
-        let mut having = having.into_iter();
+        having
+    }
+
+    fn listed<'e>(&'e self, rehearsal: &Rehearsal) -> Result<(&'e Server, Vec<&'e Tool>), Fault> {
+        let mut having = self.having(rehearsal).into_iter();
         let (server, tools) = having.next().ok_or_else(|| {
             Fault::new(Reason::UnknownTool, format!("No policy lists a tool {:?}.", rehearsal.tool))
         })?;
@@ -109,6 +131,11 @@ impl Engine {
         self.judge_on(&Request::dry(&head, &origin, Body::Whole(body.as_bytes())), footing, now)
             .map_err(|_| Fault::internal())
     }
+}
+
+fn form_of(tool: &Tool) -> Option<&str> {
+    let method = tool.route.as_ref().map(|(method, _)| method.as_str());
+    method.or(tool.operation.map(|operation| operation.as_str()))
 }
 
 fn outgoing(rehearsal: &Rehearsal, server: &Server, tool: &Tool) -> Result<Outgoing, Fault> {

@@ -33,6 +33,7 @@ impl Call {
         let rehearsal = Rehearsal {
             server: self.server.as_deref(),
             tool: &self.tool,
+            form: None,
             arguments: self.arguments.as_ref(),
             target: self.path.as_deref(),
             headers: self.headers.clone(),

@@ -18,6 +18,7 @@ pub enum Spot {
     Tool {
         server: String,
         tool: String,
+        form: Option<String>,
         prospect: Prospect,
         route: Option<Origin>,
     },
@@ -36,17 +37,18 @@ const NO_CALL: Spot = Spot::Unknown("the record holds no whole call");
 impl Sketch<'_> {
     pub fn locate(&self, record: &Record, environment: Environment) -> Spot {
         let named = |name: &str| self.policies.servers().find(|server| server.name == name);
-        let by_name = |server: &str| match record.called() {
+        let by_name = |server: &str, form: Option<&str>| match record.called() {
             Some(tool) => {
-                let mut prospect = self.prospect(server, tool, environment);
+                let mut prospect = self.prospect(server, tool, form, environment);
                 prospect.terms.extend(named(server).and_then(terms::of_choice));
-                Spot::Tool { server: server.into(), tool: tool.into(), prospect, route: None }
+                let form = form.map(Into::into);
+                Spot::Tool { server: server.into(), tool: tool.into(), form, prospect, route: None }
             }
             None => NO_CALL,
         };
         let recorded = record.server.as_deref().and_then(named);
         if let Some(local) = recorded.filter(|server| server.protocol == Protocol::Local) {
-            return by_name(&local.name);
+            return by_name(&local.name, None);
         }
         let Some(destination) = record.destination() else { return NO_CALL };
         let engine = self.engine(environment);
@@ -90,22 +92,25 @@ impl Sketch<'_> {
                     && mcp.protocol == Protocol::Mcp
                     && record.called().is_some() =>
             {
-                by_name(&mcp.name)
+                by_name(&mcp.name, None)
             }
             (None, Reason::UnknownTool) if !is_conditional => {
                 Spot::NoRoute { server: server.name.clone() }
             }
-            _ if server.protocol != Protocol::Http => by_name(&server.name),
-            _ if is_conditional
-                && server.tools.iter().any(|it| record.called() == Some(&it.name)) =>
-            {
-                by_name(&server.name)
+            _ if server.protocol != Protocol::Http => by_name(&server.name, None),
+            _ if is_conditional => {
+                let forms = self.forms(&server.name, record.called().unwrap_or_default());
+                let covering = [Some(method), (method == "HEAD").then_some("GET")];
+                match covering.into_iter().find(|form| forms.contains(form)) {
+                    Some(form) => by_name(&server.name, form),
+                    None => Spot::Unknown("its tool is chosen by a condition"),
+                }
             }
-            _ if is_conditional => Spot::Unknown("its tool is chosen by a condition"),
             (Some(tool), _) => Spot::Tool {
                 server: server.name.clone(),
                 tool: tool.into(),
-                prospect: self.prospect_in(&server.name, &judgement),
+                form: None,
+                prospect: self.prospect_in(&server.name, tool, &judgement),
                 route: Some(origin),
             },
             (None, _) => NO_CALL,

@@ -48,6 +48,9 @@ pub struct Record<'a> {
     pub body: Option<Text<'a>>,
     pub approval: Option<Approval<'a>>,
     pub claimed: Option<Claimed<'a>>,
+    /// The fields that were too long for the store.
+    #[serde(default)]
+    pub abridged: Vec<Text<'a>>,
 }
 
 #[derive(Deserialize)]

@@ -85,8 +85,9 @@ impl<'a> Sketch<'a> {
             .filter(|it| it.tools.iter().any(|tool| tool.name.contains('*')));
         let named =
             patterned.flat_map(|server| names.iter().map(|name| (&*server.name, name.as_str())));
-        let named = named
-            .filter(|(server, tool)| self.rehearse(server, tool, Environment::Production).is_ok());
+        let named = named.filter(|(server, tool)| {
+            self.rehearse(server, tool, None, Environment::Production).is_ok()
+        });
         let mut seen = HashSet::new();
         listed.chain(named).filter(|names| seen.insert(*names)).collect()
     }
@@ -94,34 +95,47 @@ impl<'a> Sketch<'a> {
     /// Each rule and exception that matches one of [`Self::tools`], after its policy's title.
     pub fn clauses_in_use(&self) -> HashSet<(String, String)> {
         let judgements = self.tools().into_iter().flat_map(|(server, tool)| {
-            Environment::ALL.iter().flat_map(move |it| self.rehearse(server, tool, *it))
+            self.forms(server, tool).into_iter().flat_map(move |form| {
+                Environment::ALL.iter().flat_map(move |it| self.rehearse(server, tool, form, *it))
+            })
         });
         let checks = judgements.flat_map(|it| it.decided).flat_map(|it| it.verdict.checks);
         checks.map(|it| (it.policy.name.clone(), it.clause.name.clone())).collect()
+    }
+
+    pub fn forms(&self, server: &str, tool: &str) -> Vec<Option<&str>> {
+        self.engine(Environment::Production).forms(server, tool)
     }
 
     fn rehearse(
         &self,
         server: &str,
         tool: &str,
+        form: Option<&str>,
         environment: Environment,
     ) -> Result<Judgement, Fault> {
         // A pattern stands for the names that it matches, but GraphQL has no name with a `*`.
         let is_graphql = |it: &Server| it.name == server && it.protocol == Protocol::Graphql;
         let tool =
             if self.policies.servers().any(is_graphql) { &tool.replace('*', "x") } else { tool };
-        let rehearsal = Rehearsal { server: Some(server), tool, ..Rehearsal::default() };
+        let rehearsal = Rehearsal { server: Some(server), tool, form, ..Rehearsal::default() };
         self.engine(environment).rehearse(&rehearsal, Timestamp::now())
     }
 
-    pub fn prospect(&self, server: &str, tool: &str, environment: Environment) -> Prospect {
-        match self.rehearse(server, tool, environment) {
-            Ok(judgement) => self.prospect_in(server, &judgement),
+    pub fn prospect(
+        &self,
+        server: &str,
+        tool: &str,
+        form: Option<&str>,
+        environment: Environment,
+    ) -> Prospect {
+        match self.rehearse(server, tool, form, environment) {
+            Ok(judgement) => self.prospect_in(server, tool, &judgement),
             Err(fault) => Prospect::plain(Decision::Deny, fault.reason),
         }
     }
 
-    pub fn prospect_in(&self, server: &str, judgement: &Judgement) -> Prospect {
+    pub fn prospect_in(&self, server: &str, tool: &str, judgement: &Judgement) -> Prospect {
         let Some(decided) = judgement.decided.first() else {
             return Prospect::plain(Decision::Deny, Reason::InternalError);
         };
@@ -135,7 +149,7 @@ impl<'a> Sketch<'a> {
         }
         if decided.verdict.factors.is_some() {
             terms.extend(
-                self.policies.all().filter_map(|it| terms::of_rego(it.spec.rego.as_deref()?)),
+                self.policies.all().filter_map(|it| terms::of_rego(it.spec.rego.as_deref()?, tool)),
             );
         }
         let is_way_out = |term: &Term| term.needs.is_some() && term.effect != Effect::Narrows;

@@ -35,7 +35,7 @@ pub enum Effect {
 pub enum Needs {
     Path,
     Arguments,
-    /// Headers, the user, the agent or the time.
+    /// Headers, the user, the agent, the session or the time.
     Context,
     /// The server's answer, or the whole request.
     Server,
@@ -44,15 +44,18 @@ pub enum Needs {
 impl Needs {
     /// Goes by the words in CEL or Rego, so it can only overstate.
     fn of(source: &str) -> Self {
-        let words = source.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
-        let needs = words.map(|word| match word {
+        let needs = words(source).map(|word| match word {
             "args" | "arguments" | "query" => Self::Arguments,
-            "headers" | "user" | "agent" | "agent_id" | "now" | "time" => Self::Context,
+            "headers" | "user" | "agent" | "agent_id" | "session" | "now" | "time" => Self::Context,
             "results" => Self::Server,
             _ => Self::Path,
         });
         needs.max().unwrap_or(Self::Path)
     }
+}
+
+fn words(source: &str) -> impl Iterator<Item = &str> {
+    source.split(|letter: char| !letter.is_alphanumeric() && letter != '_')
 }
 
 impl Serialize for Term {
@@ -84,9 +87,11 @@ pub fn of_clause(spec: &Spec, check: &Check, otherwise: Decision) -> Option<Term
     Some(Term { text, essence, effect, needs: when.as_deref().map(Needs::of) })
 }
 
-/// Absent for a module that reads only labels, which the decision accounts for.
-pub fn of_rego(module: &str) -> Option<Term> {
-    let needs = Some(Needs::of(module)).filter(|needs| *needs > Needs::Path)?;
+/// Absent for a module that reads only what the decision accounts for: labels, and the tool's name
+/// unless that is a pattern.
+pub fn of_rego(module: &str, tool: &str) -> Option<Term> {
+    let reads_name = tool.contains('*') && words(module).any(|word| word == "tool");
+    let needs = Some(Needs::of(module)).filter(|needs| *needs > Needs::Path || reads_name)?;
     let (text, essence) = ("rego: a module that reads the call".into(), module.into());
     Some(Term { text, essence, effect: Effect::Either, needs: Some(needs.min(Needs::Context)) })
 }
@@ -130,6 +135,12 @@ pub fn of_choice(server: &Server) -> Option<Term> {
         chosen.map(|it| json!([it.name, it.method, it.methods, it.path, it.when]).to_string());
     let essence = Some(chosen.collect::<String>()).filter(|it| !it.is_empty())?;
     Some(Term { text: "when".into(), essence, effect: Effect::Either, needs: Some(Needs::Server) })
+}
+
+/// Another of a tool's methods or operations, which gets another decision.
+pub fn of_form(form: &str, decision: Decision) -> Term {
+    let text = format!("{form}: {decision}");
+    Term { essence: text.clone(), text, effect: Effect::Either, needs: Some(Needs::Path) }
 }
 
 /// Of entries that share a name, the decision accounts for the labels of only one.

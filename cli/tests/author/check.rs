@@ -102,3 +102,12 @@ fn the_overview_shows_patterns_and_the_names_that_rules_pick_out_of_them() {
         );
     }
 }
+
+#[test]
+fn the_overview_names_the_methods_that_fare_otherwise() {
+    let desk = Desk::new();
+    desk.edit("new.yaml", &[("method: GET,", "methods: [GET, DELETE],")]);
+    assert_has(&desk.run("check -p new.yaml -e prod", 0), &["crm/get_order    deny*        GET\n"]);
+    let rows = desk.json("check -p new.yaml --server crm -e prod", 0);
+    assert_eq!(rows[0]["environments"]["production"]["terms"][0], "GET: allow");
+}

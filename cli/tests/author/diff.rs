@@ -1,4 +1,4 @@
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::{Desk, assert_has};
 
@@ -133,8 +133,117 @@ fn a_replay_names_the_records_that_it_cannot_judge() {
     );
     desk.edit("new.yaml", &[("args.amount > 500", "headers['x'] == 'y'")]);
     assert_has(&desk.run(replay, 1), &["reads headers", "2 not judged"]);
+    desk.edit("new.yaml", &[("args.amount > 500", "session.tainted")]);
+    assert_has(&desk.run(replay, 1), &["the session", "2 not judged"]);
     desk.edit("new.yaml", &[("path: /refunds", "path: /refunds, when: has(args.x)")]);
     assert_has(&desk.run(replay, 1), &["a tool's `when`", "2 not judged"]);
     desk.edit("new.yaml", &[("list_tables", "other")]);
     assert_has(&desk.run(replay, 0), &["0 not judged"]);
+}
+
+#[test]
+fn a_replay_does_not_judge_by_arguments_that_were_abridged() {
+    let desk = Desk::new();
+    let body = json!({"amount": 900, "note": "long ".repeat(1000)}).to_string();
+    assert_eq!(desk.agent("-p policy.yaml").send("POST", "/api/refunds", &body), 403);
+    let short = callward_engine::audit::abridge(desk.read("audit.jsonl").as_bytes()).unwrap();
+    desk.edit("new.yaml", &[("args.amount > 500", "has(args.amount)")]);
+    let told = desk.pipe(&short, "diff policy.yaml new.yaml --records -", 0);
+    assert_has(&told, &["abridged", "0 loosened, 0 tightened, 1 not judged"]);
+}
+
+#[test]
+fn one_policys_setting_does_not_hide_anothers() {
+    let desk = Desk::new();
+    // Each policy's name, its one tool, and its settings.
+    let write = |file, policies: &[(&str, &str, &str)]| {
+        let documents = policies.iter().map(|(name, tool, settings)| {
+            let selector = if settings.contains("podSelector") { "" } else { "podSelector: {}," };
+            format!(
+                "---\n{{apiVersion: callward.dev/v1alpha1, kind: ToolPolicy, metadata: {{name: {name}}}, \
+                 spec: {{{selector} {settings}, servers: [{{name: {tool}, protocol: mcp, dataClass: internal, \
+                 url: 'http://{tool}.test/mcp', tools: [{{name: {tool}, action: read}}]}}]}}}}\n"
+            )
+        });
+        desk.write(file, &documents.collect::<String>());
+    };
+    let diff = |old: &[_], new: &[_]| {
+        write("old.yaml", old);
+        write("new.yaml", new);
+        changes(&desk.json("diff old.yaml new.yaml", 0))
+    };
+    let (shadow, enforce) = ("mode: shadow", "mode: enforce");
+    let old = [("a", "x", shadow), ("b", "y", enforce)];
+    assert_eq!(diff(&old, &[("a", "x", shadow), ("b", "y", shadow)]), ["loosened mode"]);
+    let told = desk.run("diff old.yaml new.yaml", 0);
+    assert_has(&told, &["  mode\n      + shadow in ToolPolicy/b\n1 loosened"]);
+    assert_eq!(diff(&old, &[("c", "x", shadow), ("d", "y", shadow)]), ["loosened mode"]);
+    assert_eq!(diff(&old, &[("a", "y", shadow), ("b", "x", enforce)]), ["loosened mode"]);
+    let on_trial = [("a", "x", shadow), ("b", "x", enforce)];
+    assert_eq!(diff(&on_trial, &on_trial[..1]), ["loosened mode"]);
+    for (one, other, expected) in [
+        (shadow, enforce, "loosened mode"),
+        ("approval: {hold: 0s}", "approval: {hold: 9s}", "loosened approval"),
+        ("podSelector: {matchLabels: {app: a}}", "podSelector: {}", "loosened podSelector"),
+    ] {
+        let old = [("a", "x", one), ("b", "y", other)];
+        assert_eq!(diff(&old, &[("a", "x", other), ("b", "y", one)]), [expected]);
+        assert_eq!(diff(&old, &[("d", "y", other), ("c", "x", one)]), [""; 0]);
+    }
+}
+
+#[test]
+fn each_method_and_operation_is_compared() {
+    let desk = Desk::new();
+    let diff = |options: &str| desk.run(&format!("diff old.yaml new.yaml -e prod{options}"), 0);
+    let both = ("method: GET,", "methods: [GET, DELETE],");
+    let exception = |matches, decision| {
+        format!("  exceptions: [{{match: {matches}, decision: {decision}, reason: r}}]\n  rules:")
+    };
+    let (no_get, no_delete) = (
+        exception("{tools: [get_order], methods: [GET]}", "deny"),
+        exception("{tools: [get_order], methods: [DELETE]}", "deny"),
+    );
+    desk.edit("old.yaml", &[both, ("  rules:", &no_get)]);
+    desk.edit("new.yaml", &[both]);
+    assert_has(
+        &diff(""),
+        &["Loosened\n  crm/get_order: deny -> allow in production\n      for GET\n1 loosened, 0"],
+    );
+
+    let reads = ("name: get_order,", "name: get_order, action: read,");
+    desk.edit("old.yaml", &[both, reads, ("  rules:", &no_delete)]);
+    desk.edit("new.yaml", &[both, reads]);
+    assert_has(&diff(""), &["deny -> allow in production\n      for DELETE\n1 loosened, 0"]);
+
+    // Where a condition chooses among tools, a record is found by its name and its method.
+    let chosen = ("path: /refunds", "path: /refunds, when: has(args.x)");
+    desk.edit("old.yaml", &[both, reads, chosen, ("  rules:", &no_delete)]);
+    desk.edit("new.yaml", &[both, reads, chosen]);
+    let agent = desk.agent("-p old.yaml");
+    assert_eq!(["GET", "DELETE"].map(|method| agent.send(method, "/api/orders/1", "")), [200, 403]);
+    drop(agent);
+    assert_has(&diff(" --records audit.jsonl"), &["Of 2 calls: 1 loosened, 0 tightened, 0 not"]);
+
+    let graphql = [("protocol: mcp", "protocol: graphql"), ("list_tables, action: read", "tables")];
+    let no_reads = exception("{tools: [tables], actions: [read]}", "deny");
+    desk.edit("old.yaml", &[graphql[0], graphql[1], ("  rules:", &no_reads)]);
+    desk.edit("new.yaml", &graphql);
+    assert_has(
+        &diff(""),
+        &["ops/tables: deny -> allow in production\n      for query, subscription\n"],
+    );
+}
+
+#[test]
+fn rego_that_reads_only_the_name_counts_under_a_pattern() {
+    let desk = Desk::new();
+    for (file, tool) in [("old.yaml", "wipe"), ("new.yaml", "other")] {
+        let rego = format!(
+            "  rego: |\n    package tooltrust\n    decision := {{\"decision\": \"deny\"}} if input.tool == \"{tool}\"\n  rules:"
+        );
+        desk.edit(file, &[("list_tables", "'*'"), ("  rules:", &rego)]);
+    }
+    assert_eq!(changes(&desk.json("diff old.yaml new.yaml", 0)), ["loosened ops/*"]);
+    desk.run("diff old.yaml old.yaml --fail-on any", 0);
 }

@@ -10,7 +10,8 @@ use serde_json::json;
 use super::Options;
 use crate::author::Output;
 use crate::author::policies::Policies;
-use crate::author::sketch::Sketch;
+use crate::author::sketch::{Prospect, Sketch};
+use crate::author::terms;
 use crate::terminal::{BOLD, DIM, decision, text};
 
 pub fn show(policies: &Policies, options: &Options, out: &mut impl Write) -> anyhow::Result<()> {
@@ -24,7 +25,7 @@ pub fn show(policies: &Policies, options: &Options, out: &mut impl Write) -> any
     let prospects = |&(server, tool): &(&str, &str)| {
         environments
             .iter()
-            .map(|it| (*it, sketch.prospect(server, tool, *it)))
+            .map(|it| (*it, of_all_forms(&sketch, server, tool, *it)))
             .collect::<BTreeMap<_, _>>()
     };
     if options.output.is_json() {
@@ -66,4 +67,19 @@ pub fn show(policies: &Policies, options: &Options, out: &mut impl Write) -> any
         )?;
     }
     Ok(())
+}
+
+/// The decision that `--tool` would explain, with the tool's other methods or operations as terms.
+fn of_all_forms(sketch: &Sketch, server: &str, tool: &str, environment: Environment) -> Prospect {
+    let mut all = sketch.prospect(server, tool, None, environment);
+    for form in sketch.forms(server, tool).into_iter().skip(1).flatten() {
+        let other = sketch.prospect(server, tool, Some(form), environment);
+        let own = (other.decision != all.decision).then(|| terms::of_form(form, other.decision));
+        for term in own.into_iter().chain(other.terms) {
+            if all.terms.iter().all(|it| it.text != term.text) {
+                all.terms.push(term);
+            }
+        }
+    }
+    all
 }

@@ -147,9 +147,9 @@ fn plan(old: &Sketch, new: &Sketch, record: &Record, environment: Environment) -
             Step::Known(Some(Err("a tool's `when`, a precondition, a pin or a version changes")))
         }
         (.., None) => Step::Known(Some(Ok([old.decision, new.decision]))),
-        (.., Some(Needs::Context)) => {
-            Step::Known(Some(Err("a condition reads headers, the user, the agent or the time")))
-        }
+        (.., Some(Needs::Context)) => Step::Known(Some(Err(
+            "a condition reads headers, the user, the agent, the session or the time",
+        ))),
         (.., Some(needs)) => Step::Rehearse(places.into(), needs),
     };
     Plan { subject: subject.into(), step }
@@ -173,6 +173,9 @@ fn rehearse(
             );
         }
         _ if is_unread => return Err("it depends on arguments, and the body was not read"),
+        _ if record.abridged.iter().any(|field| matches!(&**field, "arguments" | "query")) => {
+            return Err("it depends on arguments, and the record was abridged");
+        }
         _ if texts.any(|it| it.contains(callward_engine::audit::mask::MASK)) => {
             return Err("it depends on arguments, and some are masked");
         }
@@ -190,7 +193,7 @@ fn rehearse(
 }
 
 fn decide(engine: &Engine, spot: &Spot, record: &Record, now: Timestamp) -> Option<Decision> {
-    let Spot::Tool { server, tool, route, .. } = spot else { return None };
+    let Spot::Tool { server, tool, form, route, .. } = spot else { return None };
     let (target, body) = (target(record), record.arguments.map(|it| it.get().as_bytes()));
     let judgement = if let Some(origin) = route {
         let request = http::Request::builder().method(record.method.as_deref()?).uri(target?);
@@ -202,9 +205,9 @@ fn decide(engine: &Engine, spot: &Spot, record: &Record, now: Timestamp) -> Opti
         let arguments =
             body.map(|it| Json::parse(it, Limits::default().json_depth)).transpose().ok()?;
         let (server, arguments, target) = (Some(&**server), arguments.as_ref(), target.as_deref());
-        engine
-            .rehearse(&Rehearsal { server, tool, arguments, target, ..Rehearsal::default() }, now)
-            .ok()?
+        let form = form.as_deref();
+        let rehearsal = Rehearsal { server, tool, form, arguments, target, ..Rehearsal::default() };
+        engine.rehearse(&rehearsal, now).ok()?
     };
     Some(judgement.decided.first()?.verdict.decision)
 }
