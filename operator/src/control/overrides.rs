@@ -58,7 +58,9 @@ impl Overrides {
             let tools =
                 servers.flat_map(|server| server.tools.iter().map(move |tool| (server, tool)));
             tools
-                .filter_map(|(server, tool)| overridden(&try_call(&engine, server, tool)?, tool))
+                .flat_map(|(server, tool)| {
+                    try_calls(&engine, server, tool).filter_map(|it| overridden(&it, tool))
+                })
                 .collect()
         });
         self.current.insert(question, answer.clone());
@@ -70,10 +72,16 @@ impl Overrides {
     }
 }
 
-fn try_call(engine: &Engine, server: &Server, tool: &Tool) -> Option<Verdict> {
-    let rehearsal =
-        Rehearsal { server: Some(&server.name), tool: &tool.name, ..Rehearsal::default() };
-    engine.rehearse(&rehearsal, Timestamp::now()).ok()?.decided.pop().map(|decided| decided.verdict)
+fn try_calls(engine: &Engine, server: &Server, tool: &Tool) -> impl Iterator<Item = Verdict> {
+    engine.forms(&server.name, &tool.name).into_iter().filter_map(|form| {
+        let rehearsal = Rehearsal {
+            server: Some(&server.name),
+            tool: &tool.name,
+            form,
+            ..Rehearsal::default()
+        };
+        Some(engine.rehearse(&rehearsal, Timestamp::now()).ok()?.decided.pop()?.verdict)
+    })
 }
 
 fn overridden(verdict: &Verdict, tool: &Tool) -> Option<String> {
