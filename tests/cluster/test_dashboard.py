@@ -209,8 +209,8 @@ def test_the_namespace_variable_narrows_the_panels(observed):
 
 def test_the_alerts_read_series_that_exist(observed):
     board, _ = observed
-    # These appear with the first notification, and with a policy that has a budget.
-    later = {"callward_notifications_total", "callward_budget_used_ratio"}
+    # This appears with a policy that has a budget.
+    later = {"callward_budget_used_ratio"}
     for name in set(re.findall(r"callward_\w+", json.dumps(monitoring.rule_file()))) - later:
         eventually(lambda name=name: board.server.query(name), name)
     unprotected = monitoring.alerts()["CallwardUnprotectedPods"]["expr"]
