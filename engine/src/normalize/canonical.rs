@@ -63,12 +63,16 @@ impl Canonical<'_> {
             }
             Peek::Array => self.array(reader, depth + 1)?,
             Peek::Object => self.object(reader, depth + 1)?,
-            Peek::String => self.string(reader.known_str()?)?,
             _ => {
                 let start = reader.current_index();
                 reader.known_skip(peek)?;
                 let literal = str::from_utf8(reader.slice_to_current(start));
-                self.out.push_str(literal.map_err(|_| JsonError::Syntax)?);
+                let literal = literal.map_err(|_| JsonError::Syntax)?;
+                if may_have_needless_escape(literal.as_bytes()) {
+                    self.string(Jiter::new(literal.as_bytes()).next_str()?)?;
+                } else {
+                    self.out.push_str(literal);
+                }
             }
         }
         Ok(())
@@ -144,7 +148,14 @@ impl Canonical<'_> {
         if !ascending(members) {
             return Err(JsonError::DuplicateKey);
         }
-        let unsorted = self.out.split_off(body);
+        // Whichever is shorter is copied aside: the members, or what comes before them.
+        let (unsorted, offset) = if self.out.len() < 2 * body {
+            (self.out.split_off(body), body)
+        } else {
+            let whole = std::mem::replace(&mut self.out, String::with_capacity(self.input.len()));
+            self.out.push_str(whole.get(..body).unwrap_or_default());
+            (whole, 0)
+        };
         let before = self.landmarks.clone();
         for member in members {
             let moved = self.landmarks.iter_mut().zip(&before);
@@ -154,11 +165,16 @@ impl Canonical<'_> {
                 let start = self.out.len() + old.start - member.start as usize;
                 *landmark = start..start + old.len();
             }
-            let span = member.start as usize - body..member.end as usize - body;
+            let span = member.start as usize - offset..member.end as usize - offset;
             self.out.push_str(unsorted.get(span).unwrap_or_default());
             self.out.push(',');
         }
         self.out.pop();
         Ok(())
     }
+}
+
+/// Every other escape is the shortest that its letter has.
+fn may_have_needless_escape(literal: &[u8]) -> bool {
+    memchr::memchr_iter(b'\\', literal).any(|at| matches!(literal.get(at + 1), Some(b'u' | b'/')))
 }
