@@ -28,7 +28,8 @@ TWICE_ENVOY = {
     "new-tls": "A new TLS connection a call",
     "64kb": "64 KB body",
     "1mb": "1 MB body",
-    "streams": "Event stream of ten events",
+    "streams": "Ten events, written apart",
+    "bursts": "Ten events, written together",
     "denials": "Denials",
 }
 ROWS = ["small", "latency", *TWICE_ENVOY, "passthrough", "memory", "start"]

@@ -68,7 +68,7 @@ class Load:
         """With `expect`, wrk looks for that text in each reply, and h2load for a body of that length."""
         body = self.folder / "body.json"
         body.write_bytes(self.workload.body or b"")
-        # wrk has no HTTP/2, and resumes a TLS session where a new client would make a full handshake.
+        # wrk has no HTTP/2. Like it, h2load resumes its TLS session, so no handshake has a signature.
         if self.workload.transport in ("http2", "new-tls"):
             return self._h2load(port, connections, seconds, body, expect)
         if self.workload.is_tls:

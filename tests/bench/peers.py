@@ -52,8 +52,9 @@ def upstream(
 
 
 def upstream_for(folder: Path, port: int, workload: Workload) -> Command:
-    if workload.has_event_stream:
-        events = " ".join(f"echo -n '{event}'; echo_flush;" for event in EVENTS)
+    if workload.events:
+        flush = "echo_flush;" if workload.events == "apart" else ""
+        events = " ".join(f"echo -n '{event}'; {flush}" for event in EVENTS)
         location = f"location / {{ default_type text/event-stream; echo_read_request_body; {events} }}"
         module = "load_module /usr/lib/nginx/modules/ngx_http_echo_module.so;"
         return _nginx(folder, "upstream", f"server {{ listen 127.0.0.1:{port}; {location} }}", module)

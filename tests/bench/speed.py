@@ -28,7 +28,7 @@ def user_and_kernel_seconds(pid: int) -> tuple[float, float]:
 def expected_reply(workload: Workload, proxy: str) -> str:
     if workload.decision == "deny":
         return '"decision":"deny"' if proxy == "callward" else "RBAC: access denied"
-    return "".join(peers.EVENTS) if workload.has_event_stream else peers.UPSTREAM_REPLY
+    return "".join(peers.EVENTS) if workload.events else peers.UPSTREAM_REPLY
 
 
 @dataclass

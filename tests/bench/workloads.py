@@ -21,7 +21,8 @@ class Workload:
     body: bytes | None
     decision: str = "allow"
     transport: Literal["plain", "https", "http2", "new-tls", "passthrough"] = "plain"
-    has_event_stream: bool = False
+    # Whether the server writes a stream's events one at a time or all at once.
+    events: Literal["apart", "together"] | None = None
 
     @property
     def is_tls(self) -> bool:
@@ -56,7 +57,8 @@ WORKLOADS = {
     "new-tls": Workload("/mcp", _query_call(ALLOWED_TOOL), transport="new-tls"),
     "64kb": Workload("/mcp", _query_call(ALLOWED_TOOL, 64_000)),
     "1mb": Workload("/mcp", _query_call(ALLOWED_TOOL, 1_000_000)),
-    "streams": Workload("/mcp", _query_call(ALLOWED_TOOL), has_event_stream=True),
+    "streams": Workload("/mcp", _query_call(ALLOWED_TOOL), events="apart"),
+    "bursts": Workload("/mcp", _query_call(ALLOWED_TOOL), events="together"),
     "denials": Workload("/mcp", _query_call(DENIED_TOOL), "deny"),
     "passthrough": Workload("/mcp", _query_call(ALLOWED_TOOL), transport="passthrough"),
 }
