@@ -3,6 +3,7 @@
 //! The library hands over one piece of a reply in each turn of its task. Left to that, ten events that
 //! arrived together would leave in ten writes.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
@@ -21,7 +22,8 @@ struct State {
 
 impl Driver {
     pub fn spawn(connection: impl Future + Send + 'static) -> Arc<Self> {
-        let connection = Some(connection.map(drop).boxed());
+        // A panic must end the connection, or its reply would be waited for without end.
+        let connection = Some(AssertUnwindSafe(connection).catch_unwind().map(drop).boxed());
         let driver = Arc::new(Self(Mutex::new(State { connection, task: Waker::noop().clone() })));
         let own = driver.clone();
         tokio::spawn(std::future::poll_fn(move |context| {

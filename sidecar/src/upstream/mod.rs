@@ -104,7 +104,7 @@ impl Upstreams {
             };
             let is_http1 = matches!(sender, Sender::Http1(..));
             match sent {
-                Ok(response) => return Ok((response, Lease::new(sender, pool))),
+                Ok(response) => return Ok((response, Lease::new(sender, &pool))),
                 Err(mut failure) => {
                     match failure.take_message().map(Box::new).or(spare.filter(|_| is_http1)) {
                         Some(again) if is_reused => request = again,

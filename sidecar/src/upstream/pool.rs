@@ -1,7 +1,7 @@
 //! One server's connections that are free for another request.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use hyper::client::conn::{http1, http2};
@@ -67,7 +67,8 @@ impl Pool {
             if let Some(index) = idle.iter().rposition(|(sender, _)| sender.is_ready()) {
                 return Some(idle.remove(index).0);
             }
-            // Every call that is under way holds the pool.
+            // Every call that waits for its reply holds the pool. An open stream does not, since its
+            // connection will not come free soon.
             if Arc::strong_count(self) <= MOST_IDLE {
                 return None;
             }
@@ -103,11 +104,11 @@ impl Pool {
 }
 
 /// An HTTP/1.1 connection that is busy with a reply.
-pub(crate) struct Lease(Option<(Sender, Arc<Pool>)>);
+pub(crate) struct Lease(Option<(Sender, Weak<Pool>)>);
 
 impl Lease {
-    pub(super) fn new(sender: Sender, pool: Arc<Pool>) -> Self {
-        Self(matches!(sender, Sender::Http1(..)).then_some((sender, pool)))
+    pub(super) fn new(sender: Sender, pool: &Arc<Pool>) -> Self {
+        Self(matches!(sender, Sender::Http1(..)).then(|| (sender, Arc::downgrade(pool))))
     }
 
     /// Has the connection hand over the next piece of the reply now, if that has arrived.
@@ -119,7 +120,9 @@ impl Lease {
 
     /// Call this once the reply has been read to its end.
     pub fn release(&mut self) {
-        if let Some((sender, pool)) = self.0.take() {
+        if let Some((sender, pool)) = self.0.take()
+            && let Some(pool) = pool.upgrade()
+        {
             pool.keep(sender);
         }
     }
