@@ -12,7 +12,7 @@ use crate::contract::{Effects, Particulars};
 use crate::decide::Verdict;
 use crate::fault::Fault;
 use crate::labels::Mode;
-use crate::normalize::mcp::Messages;
+use crate::normalize::mcp::{Message, Messages};
 use crate::normalize::{Call, Json};
 
 /// What becomes of one request.
@@ -61,6 +61,10 @@ impl Judgement {
 
     pub fn enforced(&self) -> impl Iterator<Item = &Decided> {
         self.decided.iter().filter(|decided| decided.mode == Mode::Enforce)
+    }
+
+    pub fn each_message(&self) -> impl Iterator<Item = &Message> {
+        self.messages.iter().flat_map(|messages| &messages.all)
     }
 
     /// Nothing is forwarded unless all of it may pass.

@@ -105,7 +105,7 @@ impl Module {
         let is_write = matches!(factors.action, Action::Create | Action::External);
         let input = Json::of(&serde_json::json!({
             "tool": tool,
-            "tool_category": factors.domain.map_or("none", |domain| domain.as_str()),
+            "tool_category": factors.domain_name(),
             "action": factors.action,
             "action_class": if is_write { Action::Write } else { factors.action },
             "environment": factors.environment,

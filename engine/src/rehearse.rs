@@ -8,7 +8,7 @@ use crate::compile::{Server, Tool};
 use crate::contract::Outgoing;
 use crate::fault::{Fault, Reason};
 use crate::judge::Footing;
-use crate::normalize::{Body, Chooser, Json, Origin, Request, form};
+use crate::normalize::{Body, Chooser, Json, Origin, Request, form, mcp};
 use crate::{Engine, Judgement};
 
 /// Stands for a parameter of the path that the arguments do not give.
@@ -148,7 +148,7 @@ fn outgoing(rehearsal: &Rehearsal, server: &Server, tool: &Tool) -> Result<Outgo
     }
     let mut arguments = rehearsal.arguments.cloned().unwrap_or_else(Json::empty_object);
     if server.reads.iter().any(|read| std::ptr::eq(&**read, tool)) {
-        let key = if tool.name == "resources/read" { "uri" } else { "name" };
+        let key = mcp::subject_key(&tool.name);
         let params =
             arguments.with(key, &arguments.get(key).unwrap_or(Json::of(&SOME_VALUE.into())));
         let body =

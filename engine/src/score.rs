@@ -34,15 +34,18 @@ impl Factors {
         self.shares().iter().map(|share| share.points).sum()
     }
 
+    pub fn domain_name(&self) -> &'static str {
+        self.domain.map_or("none", Domain::as_str)
+    }
+
     pub fn shares(&self) -> [Share; 5] {
         let share = |factor, label, points| Share { factor, label, points };
-        let domain = self.domain.map_or("none", Domain::as_str);
         [
             share("action", self.action.as_str(), self.action.points()),
             share("environment", self.environment.as_str(), self.environment.points()),
             share("data_class", self.data_class.as_str(), self.data_class.points()),
             share("agent_class", self.agent_class.as_str(), self.agent_class.points()),
-            share("domain", domain, self.domain.map_or(0, Domain::points)),
+            share("domain", self.domain_name(), self.domain.map_or(0, Domain::points)),
         ]
     }
 

@@ -71,7 +71,7 @@ impl PolicySet {
         let class = stated.max(by_default.then_some(AgentClass::General));
         let mut agent = json!(bundle.agent);
         agent.as_object_mut().map(|agent| agent.insert("class".into(), json!(class)));
-        let agent = Json::from_canonical(agent.to_string());
+        let agent = Json::of(&agent);
         let policies = || members.iter().map(|member| &member.policy);
         let judges = || members.iter().filter(|member| member.judges).map(|member| &member.policy);
         let reads_session = judges().any(|policy| policy.reads_session());

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use callward_engine::audit::trail::{Filter, Inquiry, PASS_HEADER, Pass, Question, READ_PATH};
+use callward_engine::policy::API_VERSION;
 use http::Request;
 use http::header::CONTENT_TYPE;
 use parking_lot::Mutex;
@@ -101,7 +102,7 @@ impl Remote {
         let secret = random::hex(SECRET_BYTES)?;
         let (kind, path) = Pass::resource(namespace);
         let metadata = json!({"name": Pass::name(&secret)});
-        let pass = json!({"apiVersion": Pass::API_VERSION, "kind": kind, "metadata": metadata});
+        let pass = json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata});
         let request = Request::post(path).header(CONTENT_TYPE, "application/json");
         let created = self.cluster.client.request(request.body(pass.to_string().into())?).await;
         let header = format!("{}/{secret}", namespace.unwrap_or_default());

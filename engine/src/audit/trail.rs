@@ -6,6 +6,7 @@ use serde_json::value::RawValue;
 
 use super::{Digest, Kind, Record};
 use crate::labels::{Decision, Environment, Mode};
+use crate::policy::API_VERSION;
 
 /// Takes JSON lines, and answers once they are durable.
 pub const SHIP_PATH: &str = "/v1/records";
@@ -21,11 +22,9 @@ pub const MOST_KEYS: usize = 100;
 pub struct Pass;
 
 impl Pass {
-    pub const API_VERSION: &str = "callward.dev/v1alpha1";
-
     /// Its kind and the path of its collection. Without a namespace it is good for all of them.
     pub fn resource(namespace: Option<&str>) -> (&'static str, String) {
-        let root = format!("/apis/{}", Self::API_VERSION);
+        let root = format!("/apis/{API_VERSION}");
         match namespace {
             Some(namespace) => ("AuditPass", format!("{root}/namespaces/{namespace}/auditpasses")),
             None => ("ClusterAuditPass", format!("{root}/clusterauditpasses")),

@@ -174,7 +174,7 @@ fn listed<T: PartialEq>(list: &[T], value: &T) -> bool {
     list.is_empty() || list.contains(value)
 }
 
-fn condition(
+pub(super) fn condition(
     source: Option<&str>,
     scope: Scope,
     limits: &Limits,

@@ -7,6 +7,7 @@ use foldhash::{HashMap, HashSet};
 use http::{HeaderName, Method};
 use wildmatch::WildMatchPattern;
 
+use super::clause::condition;
 use super::template::Template;
 use super::{each, header_name, http_method};
 use crate::condition::{Condition, Scope};
@@ -64,11 +65,7 @@ impl Tool {
     pub(super) fn compile(tool: &policy::Tool, server: &Setting) -> Result<Vec<Self>, FieldError> {
         let protocol = server.written.protocol;
         check_fields(tool, protocol)?;
-        let when = tool.when.as_deref().map(|source| {
-            let when = Condition::compile(source, Scope::REQUEST, server.limits);
-            when.map(Arc::new).map_err(|cause| FieldError::new("when", cause))
-        });
-        let when = when.transpose()?;
+        let when = condition(tool.when.as_deref(), Scope::REQUEST, server.limits)?.map(Arc::new);
         let named = when.iter().flat_map(|when| when.header_names());
         let headers = tool.headers.iter().flatten().chain(named).map(|name| header_name(name));
         let factors = Factors {
@@ -126,10 +123,6 @@ impl Tool {
 
     pub(crate) fn is_pattern(&self) -> bool {
         self.glob.is_some()
-    }
-
-    pub(crate) fn answers_to(&self, name: &str) -> bool {
-        self.glob.as_ref().map_or(self.name == name, |glob| glob.matches(name))
     }
 
     /// The most specific first, and among equals the riskiest.
@@ -213,7 +206,8 @@ impl Catalogue {
 
     /// The tools that a name can mean, in order of precedence.
     pub fn named(&self, name: &str) -> impl Iterator<Item = &Arc<Tool>> {
-        let patterns = self.patterns.iter().filter(move |tool| tool.answers_to(name));
+        let patterns = (self.patterns.iter())
+            .filter(move |tool| tool.glob.as_ref().is_some_and(|glob| glob.matches(name)));
         self.exactly(name).iter().chain(patterns)
     }
 

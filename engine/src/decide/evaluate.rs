@@ -219,7 +219,7 @@ fn call_variable(subject: Subject, parameters: &[(String, String)]) -> Json {
         "params": parameters,
         "action": subject.factors.action,
         "dataClass": subject.factors.data_class,
-        "domain": subject.factors.domain.map_or("none", |domain| domain.as_str()),
+        "domain": subject.factors.domain_name(),
         "irreversible": subject.factors.irreversible,
         "environment": subject.factors.environment,
     }))

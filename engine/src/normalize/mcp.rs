@@ -10,6 +10,11 @@ use crate::limits::Limits;
 /// The pseudo-tools that read a server's resources and prompts.
 pub const READS: [&str; 2] = ["resources/read", "prompts/get"];
 
+/// The parameter that says what one of the [`READS`] reads.
+pub(crate) fn subject_key(read: &str) -> &'static str {
+    if read == "resources/read" { "uri" } else { "name" }
+}
+
 /// From this revision on there are no sessions, and headers repeat parts of each message.
 pub const STATELESS_REVISION: &str = "2026-07-28";
 
@@ -118,6 +123,12 @@ impl Message {
             || self.whole.get("params").and_then(|params| params.get("task")).is_some()
     }
 
+    /// The request that this message calls off.
+    pub fn cancelled_id(&self) -> Option<Json> {
+        self.method.as_ref().filter(|method| method.text() == r#""notifications/cancelled""#)?;
+        self.whole.get("params")?.get("requestId")
+    }
+
     pub fn is_tool_call(&self) -> bool {
         self.method.as_ref().is_some_and(|method| method.text() == r#""tools/call""#)
     }
@@ -126,7 +137,7 @@ impl Message {
 fn intent(method: &str, has_id: bool, params: Option<Json>) -> Result<Intent, Fault> {
     if let Some(method) = READS.into_iter().find(|read| *read == method) {
         let params = params.unwrap_or_else(Json::empty_object);
-        let key = if method == "resources/read" { "uri" } else { "name" };
+        let key = subject_key(method);
         let Fields { found: [name], spelling, .. } = fields(&params, [key]);
         return spelling.and(text(name.as_ref(), key)).map(|name| Intent::Read {
             method,

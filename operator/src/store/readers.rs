@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use callward_engine::audit::trail::{Inquiry, MOST_KEYS, PASS_HEADER, Pass, Question};
+use callward_engine::policy::API_VERSION;
 use http::request::Parts;
 use http::{Request, StatusCode};
 use jiff::{SignedDuration, Timestamp};
@@ -78,7 +79,7 @@ fn has_expired(pass: &DynamicObject) -> bool {
 
 pub async fn delete_old_passes(client: &Client) -> anyhow::Result<()> {
     let sweep = async {
-        for all in [format!("/apis/{}/auditpasses", Pass::API_VERSION), Pass::resource(None).1] {
+        for all in [format!("/apis/{API_VERSION}/auditpasses"), Pass::resource(None).1] {
             let passes: ObjectList<DynamicObject> =
                 client.request(Request::get(all).body(Vec::new())?).await?;
             for DynamicObject { metadata, .. } in passes.into_iter().filter(has_expired) {

@@ -40,7 +40,7 @@ pub(crate) struct Approvals {
     desk: Desk,
     most_pending: usize,
     /// One permit for each held call.
-    pub held: Arc<Semaphore>,
+    pub held: Semaphore,
     pub cancellations: Cancellations,
     /// Apart, so that a flood of questions cannot delay a call that has been approved.
     asking: Semaphore,
@@ -55,7 +55,7 @@ impl Approvals {
         Self {
             desk,
             most_pending: limits.pending_approvals,
-            held: Arc::new(Semaphore::new(limits.held_calls)),
+            held: Semaphore::new(limits.held_calls),
             cancellations: Cancellations::default(),
             asking: Semaphore::new(ASKING_AT_ONCE),
             spending: Semaphore::new(ASKING_AT_ONCE),

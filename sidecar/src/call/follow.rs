@@ -8,7 +8,6 @@ use callward_engine::contract::{Effects, Undo};
 use callward_engine::events::{Piece, Splitter};
 use callward_engine::normalize::{Json, MediaType};
 use futures::{FutureExt, TryStreamExt};
-use http::header::{CONTENT_LENGTH, ETAG};
 use http::response::Parts;
 use http::{HeaderName, HeaderValue, Response, StatusCode};
 use http_body_util::BodyExt;
@@ -17,7 +16,7 @@ use uuid::Uuid;
 
 use super::flight::Flight;
 use super::trip::{Failure, Trip};
-use super::{Gathered, Mishap, ReplyBody, decoded};
+use super::{Gathered, Mishap, ReplyBody, decoded, forget_bytes};
 use crate::Sidecar;
 use crate::contract::{Kept, Turn};
 
@@ -191,9 +190,7 @@ impl Follower {
 
     pub fn prepare_head(&self, head: &mut Parts) {
         if !self.effects.shapes.is_empty() {
-            for stale in [CONTENT_LENGTH, ETAG] {
-                head.headers.remove(stale);
-            }
+            forget_bytes(&mut head.headers);
         }
         if self.effects.shapes.iter().any(|shape| shape.is_untrusted()) {
             head.headers.insert(UNTRUSTED, HeaderValue::from_static("true"));

@@ -2,11 +2,10 @@
 
 use callward_engine::Judgement;
 use callward_engine::audit::Attempt;
-use callward_engine::contract::{Effects, USER_TOKEN, session_of};
+use callward_engine::contract::{Effects, USER_TOKEN};
 use callward_engine::labels::Decision;
-use callward_engine::normalize::{Json, wants_upgrade};
-use http::header::{ACCEPT_ENCODING, CONTENT_TYPE, IF_RANGE, RANGE};
-use http::request::Parts;
+use callward_engine::normalize::wants_upgrade;
+use http::header::{CONTENT_TYPE, IF_RANGE, RANGE};
 use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
 use hyper::upgrade::OnUpgrade;
 use uuid::Uuid;
@@ -14,13 +13,13 @@ use uuid::Uuid;
 use super::effects::Credential;
 use super::flight::Flight;
 use super::follow::Follower;
-use super::follow_mcp::McpCall;
+use super::listening::Listening;
 use super::request_body::Alarm;
 use super::standing::{Standing, Subject, join_upgraded};
 use super::trip::Trip;
-use super::{Cleared, Exchange, Mishap, Reply, ReplyBody, hop, refusal, refuse};
+use super::{Cleared, Exchange, Mishap, ReplyBody, ask_for_plain, hop, refusal, refuse};
 use crate::contract::{Scrubber, Turn};
-use crate::mcp::{Channel, Rewriter, Session};
+use crate::mcp::{Rewriter, Session};
 
 type Followed = (Box<Effects>, Option<Box<Turn>>, Option<Session>);
 
@@ -139,7 +138,7 @@ impl Exchange {
     ) -> Option<Box<Rewriter>> {
         let channel = listening.map(|listening| listening.channel.clone());
         let prepare = || Rewriter::prepare(&self.sidecar, judgement, &self.request(), channel);
-        (!self.is_own).then(prepare).flatten().inspect(|_| ask_for_plain(&mut self.head))
+        (!self.is_own).then(prepare).flatten().inspect(|_| ask_for_plain(&mut self.head.headers))
     }
 
     /// Puts in the bound values and the credential. Gives what keeps the latter out of the reply.
@@ -159,70 +158,8 @@ impl Exchange {
             head.headers.remove(IF_RANGE);
         }
         if effects.reads_result() || !effects.guarded.is_empty() {
-            ask_for_plain(head);
+            ask_for_plain(&mut head.headers);
         }
         Scrubber::new(&self.sidecar, std::mem::take(&mut effects.guarded))
     }
-
-    /// Absent unless the answers to this request have to be known when they come.
-    fn listen(&self, judgement: &Judgement, effects: Option<&Effects>) -> Option<Listening> {
-        let (effects, server, messages) =
-            (effects?, judgement.server.as_ref()?, judgement.messages.as_ref()?);
-        let session = session_of(&self.request());
-        let is_needed = effects.follows_result() || effects.watches_answers && !session.is_empty();
-        let channel = || {
-            if session.is_empty() {
-                Channel::of_one_exchange()
-            } else {
-                self.sidecar.awaited.channel(server, session)
-            }
-        };
-        (is_needed && !self.is_own).then(|| Listening {
-            channel: channel(),
-            ids: messages.all.iter().filter_map(|message| message.id.clone()).collect(),
-            is_resumable: !session.is_empty(),
-        })
-    }
-}
-
-struct Listening {
-    channel: Channel,
-    ids: Vec<Json>,
-    is_resumable: bool,
-}
-
-impl Listening {
-    fn expect_all(&self) {
-        self.ids.iter().for_each(|id| drop(self.channel.expect(id, None, false)));
-    }
-}
-
-impl Follower {
-    /// Boxed, so that calls without a contract do not carry its size.
-    fn follow(
-        self,
-        trip: Box<Trip>,
-        listening: Option<Listening>,
-        session: Option<Session>,
-    ) -> Reply {
-        match listening {
-            Some(Listening { channel, ref ids, is_resumable }) if let [id] = ids.as_slice() => {
-                let effects = Some((&self.effects, self.decision));
-                let answer = channel.expect(id, effects, self.has_work_left());
-                // A slice would keep the whole request for as long as the call lasts.
-                let id = Json::parse(id.text().as_bytes(), 1).unwrap_or_else(|_| id.clone());
-                Box::pin(
-                    self.follow_mcp(trip, McpCall { id, channel, answer, session, is_resumable }),
-                )
-            }
-            listening => {
-                listening.iter().for_each(Listening::expect_all);
-                Box::pin(self.follow_rest(trip))
-            }
-        }
-    }
-}
-
-fn ask_for_plain(head: &mut Parts) {
-    head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
 }

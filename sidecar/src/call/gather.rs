@@ -2,12 +2,12 @@
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, ETAG};
+use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, Response};
 use http_body_util::{BodyExt, BodyStream, StreamBody};
 use hyper::body::{Body, Frame};
 
-use super::{BoxError, Decoder, ReplyBody};
+use super::{BoxError, Decoder, ReplyBody, forget_bytes};
 use crate::Sidecar;
 use crate::memory::{MODEST, Reservation, SMALL};
 
@@ -69,9 +69,8 @@ impl ReplyBody {
 pub(crate) fn decoded(reply: Response<ReplyBody>, limit: usize) -> Option<Response<ReplyBody>> {
     let Some(mut decoder) = Decoder::of(reply.headers(), limit).ok()? else { return Some(reply) };
     let (mut head, body) = reply.into_parts();
-    for stale in [CONTENT_ENCODING, CONTENT_LENGTH, ETAG] {
-        head.headers.remove(stale);
-    }
+    head.headers.remove(CONTENT_ENCODING);
+    forget_bytes(&mut head.headers);
     let pieces = body.into_data_stream().and_then(move |piece| {
         std::future::ready(decoder.push(&piece).map(Bytes::from).map_err(Into::into))
     });

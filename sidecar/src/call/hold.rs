@@ -74,15 +74,10 @@ impl Exchange {
         self.turn = None;
         self.release_read_buffer(&mut judgement);
         judgement.decided.shrink_to_fit();
-        let progress = match self.body.view() {
-            Body::Whole(message) if judgement.is_mcp => Progress::wanted(
-                &mut self.head,
-                message,
-                self.session.as_ref(),
-                self.sidecar.limits.json_depth,
-            ),
-            _ => None,
-        };
+        let lone = judgement.messages.as_ref().filter(|messages| !messages.is_batch);
+        let progress = lone.and_then(|it| {
+            Progress::wanted(&mut self.head, it.all.first()?, self.session.as_ref())
+        });
         let cancellations = &self.sidecar.approvals.cancellations;
         let cancelled = cancellations.watch(&self.request(), &judgement, self.session.clone());
         let mut call =

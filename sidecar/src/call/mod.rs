@@ -13,12 +13,14 @@ mod hold;
 mod hop;
 mod inquire;
 mod intake;
+mod listening;
 mod mishap;
 mod permit;
 mod probe;
 mod refusal;
 mod replay;
 mod reply_body;
+mod representation;
 mod request_body;
 mod standing;
 mod trip;
@@ -43,6 +45,7 @@ pub(crate) use self::hold::Settled;
 use self::intake::Intake;
 pub(crate) use self::mishap::Mishap;
 pub(crate) use self::reply_body::{BoxError, ReplyBody};
+pub(crate) use self::representation::{ask_for_plain, forget_bytes};
 pub(crate) use self::request_body::RequestBody;
 pub(crate) use self::trip::Failure;
 use crate::Sidecar;
@@ -87,7 +90,7 @@ pub(crate) fn handle(connection: Arc<Connection>, request: Request<Incoming>) ->
         if judgement.escalated().is_some() {
             return exchange.escalate(engine, judgement).await;
         }
-        sidecar.approvals.cancellations.note(&exchange.request(), &judgement, &sidecar.limits);
+        sidecar.approvals.cancellations.note(&exchange.request(), &judgement);
         exchange.conclude(engine, judgement).await
     })
 }

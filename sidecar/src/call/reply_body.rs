@@ -22,7 +22,7 @@ pub(crate) struct ReplyBody {
     cut_off: Option<BoxFuture<'static, &'static str>>,
     flight: Option<Flight>,
     ended: bool,
-    /// Held back for one turn. Given at once, it would discard the pieces that are not written yet.
+    /// Held back for one turn, in which the pieces before it are written if the agent has room for them.
     error: Option<BoxError>,
     /// An HTTP/2 stream counts as a connection until its reply ends.
     pub permit: Option<OwnedSemaphorePermit>,

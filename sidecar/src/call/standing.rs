@@ -56,7 +56,7 @@ impl Subject {
         let allowed = match self {
             Self::Head(head) => {
                 let body = if head.method == Method::GET { View::Whole(b"") } else { View::Unread };
-                let request = normalize::Request { head, origin, announced_by: None, body };
+                let request = normalize::Request::dry(head, origin, body);
                 let judged = engine.judge(&request, Timestamp::now()).ok();
                 judged.map(|judged| judged.passes() || is_approved && judged.escalated().is_some())
             }

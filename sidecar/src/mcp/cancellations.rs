@@ -4,9 +4,8 @@
 use callward_engine::Judgement;
 use callward_engine::audit::Digest;
 use callward_engine::contract::session_of;
-use callward_engine::limits::Limits;
 use callward_engine::normalize::mcp::Message;
-use callward_engine::normalize::{Body, Json, Request};
+use callward_engine::normalize::{Json, Request};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -24,7 +23,7 @@ impl Cancellations {
         judgement: &Judgement,
         session: Option<Session>,
     ) -> impl Future<Output = ()> + use<> {
-        let cancelled = first_message(judgement).and_then(|call| call.id.as_ref()).map(|id| {
+        let cancelled = judgement.each_message().find_map(|call| call.id.as_ref()).map(|id| {
             let (mut held, (sender, receiver)) = (self.0.lock(), oneshot::channel());
             held.retain(|(_, sender)| !sender.is_closed());
             held.push((key(request, id), sender));
@@ -42,22 +41,13 @@ impl Cancellations {
         }
     }
 
-    /// Acts on the request if it is a cancellation.
-    pub fn note(&self, request: &Request, judgement: &Judgement, limits: &Limits) {
-        let method = first_message(judgement).and_then(|message| message.method.as_ref());
-        if method.is_some_and(|method| method.text() == r#""notifications/cancelled""#)
-            && let Body::Whole(body) = request.body
-            && let Ok(message) = Json::parse(body, limits.json_depth)
-            && let Some(id) = message.get("params").and_then(|params| params.get("requestId"))
-        {
+    /// Acts on the cancellations in the request.
+    pub fn note(&self, request: &Request, judgement: &Judgement) {
+        for id in judgement.each_message().filter_map(Message::cancelled_id) {
             let cancelled = key(request, &id);
             self.0.lock().retain(|(call, _)| *call != cancelled);
         }
     }
-}
-
-fn first_message(judgement: &Judgement) -> Option<&Message> {
-    judgement.messages.as_ref()?.all.first()
 }
 
 /// An id is unique only within its session.

@@ -14,7 +14,6 @@ use callward_engine::compile::Server;
 use callward_engine::contract::{Listing, session_of};
 use callward_engine::normalize::mcp::Intent;
 use callward_engine::normalize::{MediaType, Origin, Request};
-use http::header::{CONTENT_LENGTH, ETAG};
 use http::request::Parts;
 use http::{Method, Response, StatusCode};
 use jiff::Timestamp;
@@ -24,10 +23,11 @@ pub(crate) use self::awaited::{Answer, Awaited, Channel, result_in};
 use self::awaited::{Treated, Watch};
 pub(crate) use self::cancellations::Cancellations;
 use self::listing::Unreadable;
-pub(crate) use self::progress::{Progress, event};
+pub(crate) use self::progress::Progress;
 pub(crate) use self::sessions::{Session, Sessions};
+pub(crate) use self::stream::event;
 use crate::Sidecar;
-use crate::call::{Failure, Gathered, ReplyBody, decoded};
+use crate::call::{Failure, Gathered, ReplyBody, decoded, forget_bytes};
 
 pub(crate) struct Rewriter {
     sidecar: Arc<Sidecar>,
@@ -52,9 +52,9 @@ impl Rewriter {
     ) -> Option<Box<Self>> {
         let server = judgement.server.as_ref().filter(|_| judgement.is_mcp)?;
         let (Request { head, origin, .. }, session) = (*request, || session_of(request));
-        let mut messages = judgement.messages.iter().flat_map(|messages| &messages.all);
-        let lists = messages.any(|message| matches!(message.intent, Ok(Intent::ListTools)))
-            && sidecar.engine().reads_lists();
+        let lists =
+            judgement.each_message().any(|message| matches!(message.intent, Ok(Intent::ListTools)))
+                && sidecar.engine().reads_lists();
         // The answer to any request can arrive on a GET stream, when a client resumes or uses HTTP+SSE.
         let is_stream = head.method == Method::GET;
         let channel =
@@ -76,9 +76,7 @@ impl Rewriter {
         }
         let (mut head, body) =
             decoded(reply, self.sidecar.limits.event_bytes).ok_or(Failure::Withheld)?.into_parts();
-        for stale in [CONTENT_LENGTH, ETAG] {
-            head.headers.remove(stale);
-        }
+        forget_bytes(&mut head.headers);
         if is_stream {
             return Ok(Response::from_parts(head, self.rewrite_stream(body)));
         }

@@ -3,24 +3,23 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use callward_engine::normalize::{Json, MediaType};
+use callward_engine::normalize::MediaType;
+use callward_engine::normalize::mcp::Message;
 use futures::future::BoxFuture;
 use futures::{StreamExt, TryStreamExt, stream};
-use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE};
+use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_TYPE};
 use http::request::Parts;
 use http::{HeaderValue, Response};
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
-use super::Session;
-use crate::call::{BoxError, ReplyBody, Settled};
+use super::{Session, event};
+use crate::call::{BoxError, ReplyBody, Settled, ask_for_plain};
 
 /// A call that is settled sooner gets its server's reply as it is.
 const FIRST_NOTICE: Duration = Duration::from_secs(1);
 const BETWEEN_NOTICES: Duration = Duration::from_secs(5);
 const INTERNAL_ERROR: i32 = -32603;
-
-type Reply = Response<ReplyBody>;
 
 pub(crate) struct Progress {
     token: String,
@@ -31,25 +30,15 @@ pub(crate) struct Progress {
 
 impl Progress {
     /// Absent unless the client asked for progress and can take an event stream.
-    pub fn wanted(
-        head: &mut Parts,
-        message: &[u8],
-        session: Option<&Session>,
-        max_depth: usize,
-    ) -> Option<Self> {
-        let message = Json::parse(message, max_depth).ok()?;
-        let token = message
-            .get("params")?
-            .get("_meta")?
-            .get("progressToken")
-            .filter(|token| !token.is_null())?;
+    pub fn wanted(head: &mut Parts, call: &Message, session: Option<&Session>) -> Option<Self> {
+        let token = call.meta("progressToken").filter(|token| !token.is_null())?;
         let mut accepted =
             head.headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
         if session.is_none() && !accepted.any(|value| value.contains("text/event-stream")) {
             return None;
         }
-        let id = message.get("id")?.text().into();
-        head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        let id = call.id.as_ref()?.text().into();
+        ask_for_plain(&mut head.headers);
         Some(Self { token: token.text().into(), id, session: session.cloned(), sent: 0 })
     }
 
@@ -63,7 +52,7 @@ impl Progress {
     }
 
     /// Sends notices until the call is settled, and then its reply.
-    pub async fn during(mut self, mut settled: BoxFuture<'static, Settled>) -> Reply {
+    pub async fn during(mut self, mut settled: BoxFuture<'static, Settled>) -> Response<ReplyBody> {
         let mut pause = FIRST_NOTICE;
         loop {
             if let Ok(call) = timeout(pause, &mut settled).await {
@@ -75,7 +64,7 @@ impl Progress {
         }
     }
 
-    fn stream(mut self, settled: BoxFuture<'static, Settled>) -> Reply {
+    fn stream(mut self, settled: BoxFuture<'static, Settled>) -> Response<ReplyBody> {
         let first = stream::iter([Ok(event(&self.notice()))]);
         let rest = stream::unfold(Some((self, settled)), async |waiting| {
             let (mut this, mut settled) = waiting?;
@@ -91,7 +80,10 @@ impl Progress {
         reply
     }
 
-    fn as_events(&self, reply: Reply) -> stream::BoxStream<'static, Result<Bytes, BoxError>> {
+    fn as_events(
+        &self,
+        reply: Response<ReplyBody>,
+    ) -> stream::BoxStream<'static, Result<Bytes, BoxError>> {
         let (head, body) = reply.into_parts();
         let is_usable = head.status.is_success()
             && head.headers.get(CONTENT_ENCODING).is_none_or(|encoding| encoding == "identity");
@@ -120,8 +112,4 @@ impl Progress {
             }
         }
     }
-}
-
-pub(crate) fn event(message: &str) -> Bytes {
-    format!("event: message\ndata: {}\n\n", message.replace(['\r', '\n'], " ")).into()
 }

@@ -49,7 +49,7 @@ impl Sessions {
 impl Session {
     /// Whether the stream took the answer.
     pub fn send(&self, answer: &str) -> bool {
-        self.answers.try_send(super::progress::event(answer)).is_ok()
+        self.answers.try_send(super::event(answer)).is_ok()
     }
 
     /// Resolves when the stream has ended.

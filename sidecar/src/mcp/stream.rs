@@ -88,7 +88,7 @@ impl EventStream {
         let (start, end) = (String::from_utf8_lossy(&start), String::from_utf8_lossy(&end));
         let answer = Mishap::Withheld.answer(id_at_an_end(&start, &end).ok_or(UNREADABLE)?, None);
         let is_swallowed = matches!(self.rewriter.rewrite(&answer), Ok(Treated::Nothing));
-        Ok(if is_swallowed { Vec::new() } else { super::event(&answer).into() })
+        Ok(if is_swallowed { Vec::new() } else { event(&answer).into() })
     }
 
     fn rewrite(&mut self, event: Event) -> Result<Vec<u8>, BoxError> {
@@ -123,4 +123,8 @@ fn id_at_an_end<'a>(start: &'a str, end: &'a str) -> Option<&'a str> {
         let id = members.split_once(r#""id":"#)?.1.split(',').next()?.trim();
         serde_json::from_str::<serde_json::Value>(id).is_ok().then_some(id)
     })
+}
+
+pub(crate) fn event(message: &str) -> Bytes {
+    format!("event: message\ndata: {}\n\n", message.replace(['\r', '\n'], " ")).into()
 }

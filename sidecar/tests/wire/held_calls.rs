@@ -146,6 +146,19 @@ fn a_cancelled_call_spends_nothing() {
 }
 
 #[test]
+fn a_cancellation_counts_in_a_batch_too() {
+    let rig = Rig::holding("");
+    let agent = hold_with_progress(&rig);
+    let batch = json!([
+        {"method": "notifications/roots/list_changed"},
+        {"method": "notifications/cancelled", "params": {"requestId": 1}},
+    ]);
+    rig.passes(&rig.request("POST /mcp", &[JSON], batch.to_string()));
+    assert_eq!(last_event(agent)["result"]["isError"], true);
+    assert_eq!(rig.sidecar.decision(0)["approval"]["state"], "abandoned");
+}
+
+#[test]
 fn a_call_whose_event_stream_closed_spends_nothing() {
     let rig = Rig::holding("");
     let (mut stream, mut server) = rig.open(&rig.head("GET /mcp", &[]), EVENTS);
