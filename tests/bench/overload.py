@@ -19,7 +19,7 @@ from pathlib import Path
 from bench import peers
 from bench.cgroup import memory_cgroup
 from bench.heavy_requests import SHAPES
-from bench.load import send_once
+from bench.load import Load, send_once
 from bench.stalls import ROUTES, STALLS, hold
 from bench.table import markdown_table
 from bench.workloads import ALLOWED_TOOL, ALLOWED_TOOLS, DENIED_TOOL, WORKLOADS, policy_spec
@@ -29,6 +29,7 @@ from support.sidecar import Sidecar, running_sidecar
 
 MEMORY_LIMIT = 64_000_000
 PIECE = 1 << 16
+CALLERS = 1000
 # Three paths through the sidecar: arguments only digested, read by a condition, kept in the record.
 CONDITIONAL_TOOL = ALLOWED_TOOLS[1]
 TOOLS = (ALLOWED_TOOL, CONDITIONAL_TOOL, DENIED_TOOL)
@@ -43,6 +44,7 @@ HEADER = (
     *("Small call meanwhile", "Peak RSS MB", "Peak cgroup MB", "Answers after"),
 )
 STALL_HEADER = ("Stall", "Connections", "Idle RSS MB", "Small call meanwhile", "Peak RSS MB", "Answers after")
+CALLERS_HEADER = ("Callers", "Calls a second", "Not passed", "Peak RSS MB")
 
 
 @dataclass(frozen=True)
@@ -175,16 +177,30 @@ def measure_stall(name: str, folder: Path) -> tuple[list[str], list[str]]:
     return [*row, "yes" if after else "NO"], faults
 
 
+def measure_callers(folder: Path, upstream_port: int) -> tuple[list[str], list[str]]:
+    """As `measure`, for small calls on many connections, all of which must pass."""
+    spec, load = policy_spec(True, upstream_port), Load(WORKLOADS["small"], upstream_port, folder, [])
+    with (
+        memory_cgroup(MEMORY_LIMIT) as cgroup,
+        running_sidecar(folder, spec, "production", profile="release", launcher=cgroup.launcher) as sidecar,
+    ):
+        run = load.run(sidecar.port, CALLERS, 10, peers.UPSTREAM_REPLY)
+        peak = memory_bytes(sidecar.process.pid, "VmHWM")
+    lost = run.wrong + run.broken
+    faults = [f"FAILED: callers: {run}"] if lost or not run.calls else []
+    return [str(CALLERS), f"{run.rate:,.0f}", str(lost), f"{peak / 1e6:.1f}"], faults
+
+
 def main() -> str | None:
     crowds = {name: [name] for name in SHAPES} | {"mixed": list(SHAPES)}
-    names = [*crowds, *STALLS]
+    names = [*crowds, "callers", *STALLS]
     parser = argparse.ArgumentParser(prog="tests/bench/limits", description=__doc__)
     parser.add_argument("--requests", type=int, default=64, help="how many are sent at once (64)")
     parser.add_argument("--only", nargs="+", choices=names, default=names, help="rows to run (all)")
     parser.add_argument("--no-build", action="store_true", help="use the release build that is there")
     arguments = parser.parse_args()
 
-    rows, stall_rows, faults, port = [], [], [], free_port()
+    rows, caller_rows, stall_rows, faults, port = [], [], [], [], free_port()
     with tempfile.TemporaryDirectory(prefix="limits-", dir=CACHE) as temporary:
         folder = Path(temporary)
         with serving(
@@ -199,12 +215,17 @@ def main() -> str | None:
                     rows.append(row)
                     faults += found
                     body_of.cache_clear()
+            if "callers" in arguments.only:
+                row, found = measure_callers(folder / "callers", port)
+                caller_rows.append(row)
+                faults += found
         for name in (name for name in STALLS if name in arguments.only):
             print(name, file=sys.stderr)
             row, found = measure_stall(name, folder / name)
             stall_rows.append(row)
             faults += found
-    print(markdown_table(HEADER, rows), markdown_table(STALL_HEADER, stall_rows), sep="\n\n")
+    tables = {HEADER: rows, CALLERS_HEADER: caller_rows, STALL_HEADER: stall_rows}
+    print(*(markdown_table(*table) for table in tables.items()), sep="\n\n")
     return "\n".join(faults) or None
 
 
