@@ -12,6 +12,10 @@ use criterion::{Criterion, criterion_group, criterion_main};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+/// The sidecar's allocator.
+#[global_allocator]
+static HEAP: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const URL: &str = "http://ops.tools/mcp";
 
 /// Rule n has a condition on tool n.
