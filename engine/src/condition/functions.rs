@@ -7,7 +7,9 @@ use std::any::Any;
 use std::sync::{Arc, LazyLock};
 
 use cel::common::ast::operators;
-use cel::common::types::{CelBool, CelList, CelString, DYN_TYPE, Kind, STRING_TYPE, Type};
+use cel::common::types::{
+    CelBool, CelDouble, CelInt, CelList, CelString, CelUInt, DYN_TYPE, Kind, STRING_TYPE, Type,
+};
 use cel::common::value::{CowVal, StaticVal, Val};
 use cel::{DeclarationError, Env, ExecutionError};
 use regex::{Regex, RegexBuilder};
@@ -16,6 +18,7 @@ pub(super) const MATCHES: &str = "matches";
 const EQUALS: &str = "@equals";
 const DIFFERS: &str = "@differs";
 const WITHIN: &str = "@within";
+const DOUBLE: &str = "@double";
 
 type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
@@ -26,6 +29,7 @@ pub(super) fn environment() -> Result<Arc<Env>, String> {
         env.add_overload(EQUALS, EQUALS, vec![DYN_TYPE, DYN_TYPE], |pair| compare(&pair, true))?;
         env.add_overload(DIFFERS, DIFFERS, vec![DYN_TYPE, DYN_TYPE], |pair| compare(&pair, false))?;
         env.add_overload(WITHIN, WITHIN, vec![DYN_TYPE, DYN_TYPE], within)?;
+        env.add_overload(DOUBLE, DOUBLE, vec![DYN_TYPE], double)?;
         env.add_overload(MATCHES, "matches", vec![STRING_TYPE, DYN_TYPE], matches)?;
         env.add_member_overload(MATCHES, "string_matches", STRING_TYPE, vec![DYN_TYPE], matches)?;
         Ok(Arc::new(env))
@@ -39,6 +43,7 @@ pub(super) fn strict(name: &str) -> &str {
         operators::EQUALS => EQUALS,
         operators::NOT_EQUALS => DIFFERS,
         operators::IN => WITHIN,
+        "double" => DOUBLE,
         other => other,
     }
 }
@@ -73,6 +78,18 @@ fn within<'b, 'v>(pair: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
     let fits =
         items.is_empty() || items.iter().any(|other| comparable(item.as_ref(), other.as_ref()));
     answer(found.filter(|_| fits))
+}
+
+/// Refuses the text `NaN`, which would be neither above a limit nor below it.
+fn double<'b, 'v>(one: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
+    let number = one.first().and_then(|value| {
+        (value.downcast_ref::<CelString>().and_then(|text| text.inner().parse().ok()))
+            .or_else(|| value.downcast_ref::<CelDouble>().map(|it| *it.inner()))
+            .or_else(|| value.downcast_ref::<CelInt>().map(|it| *it.inner() as f64))
+            .or_else(|| value.downcast_ref::<CelUInt>().map(|it| *it.inner() as f64))
+    });
+    (number.filter(|number| !number.is_nan()).map(|it| CowVal::owned(CelDouble::from(it))))
+        .ok_or_else(|| ExecutionError::function_error("double", "not a number"))
 }
 
 fn matches<'b, 'v>(pair: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
