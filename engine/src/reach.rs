@@ -40,9 +40,14 @@ impl Engine {
             .filter(|server| !server.is_wildcard())
     }
 
-    pub fn declares(&self, destination: &Destination) -> bool {
+    pub fn servers_at(&self, destination: &Destination) -> impl Iterator<Item = &Server> {
         let host = destination.host.canonical(&self.enforced.cluster);
-        self.servers_on(destination.port).any(|server| server.origin.destination.host.covers(&host))
+        let servers = self.servers_on(destination.port);
+        servers.filter(move |server| server.origin.destination.host.covers(&host))
+    }
+
+    pub fn declares(&self, destination: &Destination) -> bool {
+        self.servers_at(destination).next().is_some()
     }
 
     /// Whether calls to a destination that is not relayed can pass at all. In shadow mode that goes

@@ -142,6 +142,23 @@ fn a_replay_names_the_records_that_it_cannot_judge() {
 }
 
 #[test]
+fn a_record_without_a_whole_call_counts_only_if_a_tool_at_its_host_changes() {
+    let desk = Desk::new();
+    assert_ne!(desk.agent("-p policy.yaml").send("POST", "/api/Refunds", "{}"), 200);
+    let apart = ("http://SERVER/mcp", "http://ops.test/mcp");
+    desk.edit("old.yaml", &[apart]);
+    let replay = "diff old.yaml new.yaml --records audit.jsonl --fail-on any";
+    for (edit, code, told) in [
+        (("# our own", ""), 0, "0 not judged"),
+        (("list_tables", "other"), 0, "0 not judged"),
+        (("> 500", "> 5000"), 1, "1 not judged"),
+    ] {
+        desk.edit("new.yaml", &[apart, edit]);
+        assert_has(&desk.run(replay, code), &[told]);
+    }
+}
+
+#[test]
 fn a_replay_does_not_judge_by_arguments_that_were_abridged() {
     let desk = Desk::new();
     let body = json!({"amount": 900, "note": "long ".repeat(1000)}).to_string();

@@ -1,5 +1,6 @@
 //! Judges recorded calls under both policies, and says which it cannot.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -14,7 +15,7 @@ use http::header::CONTENT_TYPE;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{Change, Direction};
+use super::{Change, Direction, catalogue};
 use crate::author::draft::guess;
 use crate::author::locate::{Kinds, Spot};
 use crate::author::policies::Engines;
@@ -53,6 +54,12 @@ pub fn run(
     let (sides, now) = ([enforcing(old)?, enforcing(new)?], Timestamp::now());
     let (mut kinds, mut plans) = (Kinds::new(&[old, new]), HashMap::<String, Rc<Plan>>::new());
     let (mut tally, mut calls, mut last_enforced) = (BTreeMap::new(), 0, String::new());
+    let changed = LazyCell::new(|| catalogue::tools(old, new, Environment::ALL));
+    let has_changed = |server: &str| {
+        changed
+            .iter()
+            .any(|it| it.subject.strip_prefix(server).is_some_and(|it| it.starts_with('/')))
+    };
     for file in files {
         each_decision(file, |record| {
             // Beside an enforcing policy, a shadow one records each call a second time.
@@ -70,7 +77,7 @@ pub fn run(
                 }
                 plans
                     .entry(key.to_owned())
-                    .or_insert(Rc::new(plan(old, new, record, environment)))
+                    .or_insert(Rc::new(plan([old, new], record, environment, has_changed)))
                     .clone()
             });
             let finding = match &plan.step {
@@ -114,8 +121,21 @@ fn enforcing(sketch: &Sketch) -> anyhow::Result<Engines> {
     sketch.policies.edited(|_, spec| set(spec, "mode", "enforce"))?.engines()
 }
 
-fn plan(old: &Sketch, new: &Sketch, record: &Record, environment: Environment) -> Plan {
-    let places = [old, new].map(|sketch| {
+/// `has_changed` tells whether the policies differ on any of a server's tools.
+fn plan(
+    sides: [&Sketch; 2],
+    record: &Record,
+    environment: Environment,
+    has_changed: impl Fn(&str) -> bool,
+) -> Plan {
+    let is_near_a_change = || {
+        record.destination().is_some_and(|destination| {
+            let mut servers =
+                sides.iter().flat_map(|it| it.engine(environment).servers_at(&destination));
+            servers.any(|server| has_changed(&server.name))
+        })
+    };
+    let places = sides.map(|sketch| {
         let spot = sketch.locate(record, environment);
         let prospect = match &spot {
             Spot::Tool { prospect, .. } => prospect.clone(),
@@ -141,6 +161,7 @@ fn plan(old: &Sketch, new: &Sketch, record: &Record, environment: Environment) -
     let agree = |least| conditions(old, least) == conditions(new, least);
     let needs = old.conditions().chain(new.conditions()).filter_map(|it| it.needs);
     let step = match (old_spot, new_spot, needs.filter(|it| *it < Needs::Server).max()) {
+        (Spot::Unknown(_), Spot::Unknown(_), _) if !is_near_a_change() => Step::Known(None),
         (Spot::Unknown(why), ..) | (_, Spot::Unknown(why), _) => Step::Known(Some(Err(why))),
         _ if old.decision == new.decision && agree(Needs::Path) => Step::Known(None),
         _ if old.decision == new.decision && !agree(Needs::Server) => {
