@@ -15,13 +15,15 @@ import json
 import os
 from collections.abc import Callable
 from functools import wraps
+from typing import TypeVar
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
 SIDECAR = os.environ.get("CALLWARD_URL", "http://127.0.0.1:14100")
+Result = TypeVar("Result")
 
 
-def guarded[Result](tool: Callable[..., Result]) -> Callable[..., Result]:
+def guarded(tool: Callable[..., Result]) -> Callable[..., Result]:  # noqa: UP047, for Python before 3.12
     @wraps(tool)
     def ask_first(**arguments: object) -> Result:
         question = json.dumps({"tool": tool.__name__, "arguments": arguments}).encode()

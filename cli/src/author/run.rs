@@ -79,10 +79,11 @@ pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
     let bundle = std::path::absolute(state_dir.join("ca-bundle.pem"))?;
     let sidecar = Sidecar::start(config, engine)?;
     tokio::spawn(file.follow(sidecar.clone()));
+    let (records, state) = (audit_file.to_string_lossy(), state_dir.to_string_lossy());
+    let (records, state) = (text(&records), text(&state));
     anstream::eprintln!(
-        "{DIM}callward: records go to {}. To decide escalated calls: callward console --state-dir {}{DIM:#}",
-        text(&audit_file.to_string_lossy()),
-        text(&state_dir.to_string_lossy()),
+        "{DIM}callward: records go to {records}. To decide escalated calls: \
+        callward console --state-dir {state} --audit-file {records}{DIM:#}"
     );
 
     // A terminal sends its Ctrl-C to the command too, which may still have calls to make.

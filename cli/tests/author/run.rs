@@ -19,6 +19,14 @@ fn it_exits_as_the_command_does() {
 }
 
 #[test]
+fn the_console_that_it_suggests_reads_the_same_records() {
+    let desk = Desk::new();
+    let told = desk.command("run -p policy.yaml --audit-file a.jsonl -- /bin/true").output();
+    let told = String::from_utf8(told.unwrap().stderr).unwrap();
+    assert_has(&told, &["callward console --state-dir .callward --audit-file a.jsonl"]);
+}
+
+#[test]
 fn a_request_to_stop_reaches_the_command() {
     let desk = Desk::new();
     let mut command = desk.command("run -p policy.yaml -- /bin/sh -c");

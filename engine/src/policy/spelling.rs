@@ -12,9 +12,12 @@ pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     let scored = known.into_iter().filter_map(|candidate| {
         let other = letters(candidate);
         let distance = strsim::osa_distance(&word, &other);
-        let is_part = word.len().min(other.len()) >= 3
-            && (other.starts_with(&word) || word.starts_with(&other) || other.ends_with(&word));
-        (is_part || distance <= word.len().max(3) / 3).then_some((distance, candidate))
+        let is_slip = distance <= word.len().max(3) / 3;
+        let is_long = word.len().min(other.len()) >= 3;
+        let begins = other.starts_with(&word) || word.starts_with(&other);
+        // `prod` is short for `production`, though `pre_prod` is fewer letters away.
+        let rank = (!is_slip, !is_slip && !begins, distance);
+        (is_slip || is_long && (begins || other.ends_with(&word))).then_some((rank, candidate))
     });
     scored.min().map(|(_, candidate)| candidate)
 }

@@ -80,6 +80,11 @@ fn rules_and_exceptions() {
         "spec.rules[0].",
         &[
             ("decision: allow", "decision", "can only tighten"),
+            (
+                "decision: deny, match: {environments: [prod]}",
+                "match.environments[0]",
+                "did you mean `production`?",
+            ),
             ("decision: deny, match: {tools: []}", "match.tools", "all or none"),
             ("decision: deny, match: {tools: [refund\u{a0}]}", "match.tools", "space at one end"),
             ("decision: deny, match: {hosts: ['http://a']}", "match.hosts", "not a host name"),
