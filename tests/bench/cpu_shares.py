@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from bench.rig import running_rig
-from bench.speed import CONNECTIONS
+from bench.speed import connections_for
 from bench.table import markdown_table
 from bench.workloads import WORKLOADS
 from support.locations import built_program
@@ -35,7 +35,8 @@ def part_of(sample: str) -> str:
 
 
 def shares(programs: Path, row: str) -> list[str]:
-    workload, connections = (WORKLOADS["small"], 1) if row == "latency" else (WORKLOADS[row], CONNECTIONS)
+    workload = WORKLOADS.get(row, WORKLOADS["small"])
+    connections = 1 if row == "latency" else connections_for(workload)
     with private_network(), running_rig(programs, workload, []) as rig:
         data, (ours,) = rig.load.folder / "perf.data", rig.proxies
         rig.load.run(ours.port, connections, 1)

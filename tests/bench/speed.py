@@ -20,6 +20,11 @@ SATURATED = 0.85
 DECIDED = re.compile(rb'"type":"decision".*?"decision":"(\w+)"')
 
 
+def connections_for(workload: Workload) -> int:
+    # Thirty-two bodies of 1 MB would measure the queue for the sidecar's buffer.
+    return 8 if len(workload.body or b"") > 500_000 else CONNECTIONS
+
+
 def user_and_kernel_seconds(pid: int) -> tuple[float, float]:
     user, kernel = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return int(user) / os.sysconf("SC_CLK_TCK"), int(kernel) / os.sysconf("SC_CLK_TCK")
@@ -141,8 +146,7 @@ def _finish(title: str, everyone: list[Turns], results: Results) -> None:
 def throughput(
     rig: Rig, title: str, targets: dict[str, float], rounds: int, seconds: int, results: Results
 ) -> None:
-    # Thirty-two bodies of 1 MB would measure the queue for the sidecar's buffer.
-    ours, *others = everyone = _begin(rig, 8 if len(rig.load.workload.body or b"") > 500_000 else CONNECTIONS)
+    ours, *others = everyone = _begin(rig, connections_for(rig.load.workload))
     for number in range(rounds):
         for turns in reversed(everyone) if number % 2 else everyone:
             turns.take(seconds)
